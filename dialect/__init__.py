@@ -1,0 +1,1 @@
+"""The convoy dialect: its ops, types, layouts and graphs."""

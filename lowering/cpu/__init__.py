@@ -1,0 +1,1 @@
+"""Kernels for CPUs, in the vector dialect."""

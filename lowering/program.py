@@ -1,0 +1,66 @@
+"""What a lowering hands to the linker."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from convoy.dialect.types import Array
+
+ARENA_ALIGN = 64
+
+
+class Status(IntEnum):
+    """What a kernel may leave in the int32 at the start of the arena."""
+
+    OK = 0
+    INDEX_OUT_OF_RANGE = 5
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The library's read-only data: each array at its byte offset, zeros between them."""
+
+    arrays: tuple[tuple[int, Array], ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Block:
+    """A range of the arena, in use from step `first` to step `last`."""
+
+    name: str
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call. Its `units` of work are independent, so threads may share them."""
+
+    layers: tuple[str, ...]
+    algorithm: str
+    flops: int
+    units: int
+    scratch_offset: int
+    """Where the calling thread's scratch lies in the arena. Other threads bring their own."""
+
+
+@dataclass(frozen=True)
+class CpuProgram:
+    """LLVM IR modules that together define the hidden function
+
+        void convoy_step(int32_t step, void *arena, void *scratch, const void *const *inputs,
+                         void *const *outputs, int32_t first_unit, int32_t end_unit);
+
+    and refer to the hidden symbol `convoy_weights`. Both, like the arena and the scratch,
+    are aligned to `ARENA_ALIGN`.
+    """
+
+    modules: tuple[str, ...]
+    steps: tuple[Step, ...]
+    weights: Weights
+    blocks: tuple[Block, ...]
+    arena_bytes: int
+    scratch_bytes: int
+    """The most scratch that one thread needs in any step."""

@@ -1,0 +1,1 @@
+"""Convoy compiles a trained CNN into one standalone library."""
