@@ -1,0 +1,186 @@
+"""The machines that Convoy compiles for, and what a kernel generator may assume of each."""
+
+import platform
+import re
+import sys
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.executables import ToolFailed, run_zig
+
+Arch: TypeAlias = Literal["x86_64", "aarch64", "armv7"]
+IntegerDot: TypeAlias = Literal["pmaddwd", "vnni", "sdot", "widening"]
+
+KIB = 1024
+
+TRIPLES: dict[Arch, str] = {
+    "x86_64": "x86_64-unknown-linux-gnu",
+    "aarch64": "aarch64-unknown-linux-gnu",
+    "armv7": "armv7-unknown-linux-gnueabihf",
+}
+
+_X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_AVX512 = ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_AVX512_EXTRAS = ("avx512vnni", "avx512vbmi")
+
+FEATURES: dict[Arch, tuple[str, ...]] = {
+    "x86_64": (*_X86_V3, "avxvnni", *_AVX512, *_AVX512_EXTRAS),
+    "aarch64": ("neon", "dotprod"),
+    "armv7": ("neon", "vfp4", "hwdiv-arm"),
+}
+"""All that generated code may use beyond its architecture's baseline. A library checks for these
+before it runs, by their position here (see runtime/cpu_features.h)."""
+
+_GENERIC: dict[str, tuple[Arch, str, tuple[str, ...]]] = {
+    "x86-64-v2": ("x86_64", "x86-64-v2", _X86_V2),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _X86_V3),
+    "x86-64-v4": ("x86_64", "x86-64-v4", _X86_V3 + _AVX512),
+    "aarch64": ("aarch64", "generic", ("neon",)),
+    "armv7": ("armv7", "generic", ("neon",)),
+}
+_PTX_OF_SM = {61: 60, 75: 65, 80: 70, 86: 71, 89: 78, 90: 78}
+_HOST_ARCHS: dict[str, Arch] = {
+    "x86_64": "x86_64",
+    "aarch64": "aarch64",
+    "armv7l": "armv7",
+    "armv8l": "armv7",
+}
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    name: str
+    arch: Arch
+    triple: str
+    cpu: str
+    """LLVM's name for the CPU whose timings guide instruction scheduling."""
+    features: frozenset[str]
+    """The members of `FEATURES` that it has."""
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+    integer_dot: IntegerDot
+    l1_bytes: int
+    l2_bytes: int
+    pointer_bits: int
+
+
+@dataclass(frozen=True)
+class CudaTarget:
+    name: str
+    sm: int
+    ptx: int
+
+
+Target: TypeAlias = CpuTarget | CudaTarget
+
+
+def resolve_target(name: str) -> Target:
+    """The target that a user's name stands for."""
+    if not isinstance(name, str):
+        raise ConvoyError(f"target must be a name such as 'host', not {name!r}")
+    return _resolve(name)
+
+
+def host_arch() -> Arch | None:
+    """The architecture whose libraries this process can load, if there is one."""
+    return _HOST_ARCHS.get(platform.machine()) if sys.platform == "linux" else None
+
+
+@cache
+def _resolve(name: str) -> Target:
+    if name in ("host", "native"):
+        return _host()
+    if name in _GENERIC:
+        arch, cpu, features = _GENERIC[name]
+        return _cpu_target(name, arch, cpu, frozenset(features))
+    for sm, ptx in _PTX_OF_SM.items():
+        if name == f"cuda:sm_{sm}":
+            return CudaTarget(name, sm, ptx)
+    if re.fullmatch(r"[a-z][a-z0-9_.-]*", name):
+        for arch in TRIPLES:
+            if described := _ask_clang(arch, name):
+                return _cpu_target(name, arch, *described)
+    chips = ", ".join(f"cuda:sm_{sm}" for sm in _PTX_OF_SM)
+    raise ConvoyError(
+        f"unknown target {name!r}: use host, {', '.join(_GENERIC)}, "
+        f"an LLVM CPU name such as znver3 or cortex-a76, or {chips}"
+    )
+
+
+def _host() -> CpuTarget:
+    arch = host_arch()
+    # For "native", clang leaves out what the operating system has not enabled.
+    described = _ask_clang(arch, "native") if arch else None
+    if arch is None or described is None:
+        raise ConvoyError(
+            f"libraries are for Linux on x86-64 or Arm, and this is {platform.system()} on "
+            f"{platform.machine()}: name a target to cross-compile for"
+        )
+    target = _cpu_target("host", arch, *described)
+    sizes = _host_cache_sizes()
+    return replace(
+        target, l1_bytes=sizes.get(1, target.l1_bytes), l2_bytes=sizes.get(2, target.l2_bytes)
+    )
+
+
+def _ask_clang(arch: Arch, cpu: str) -> tuple[str, frozenset[str]] | None:
+    """LLVM's name for a CPU and its features, or None if the architecture has no such CPU."""
+    choice = f"-march={cpu}" if arch == "x86_64" else f"-mcpu={cpu}"
+    flags = [f"--target={TRIPLES[arch]}", choice, "-S", "-emit-llvm", "-xc", "-", "-o-"]
+    try:
+        module = run_zig("clang", *flags, stdin=b"void f(void) {}").decode()
+    except ToolFailed:
+        return None
+    attributes = dict(re.findall(r'"(target-cpu|target-features)"="([^"]*)"', module))
+    enabled = {flag[1:] for flag in attributes["target-features"].split(",") if flag[0] == "+"}
+    return attributes.get("target-cpu", "generic"), frozenset(enabled & set(FEATURES[arch]))
+
+
+def _host_cache_sizes() -> dict[int, int]:
+    """Bytes of the first core's data caches, by level, as far as Linux tells."""
+    sizes = {}
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, kind, size = ((index / name).read_text() for name in ("level", "type", "size"))
+            if kind.strip() != "Instruction" and (kibibytes := int(size.strip().rstrip("K"))):
+                sizes[int(level)] = kibibytes * KIB
+        except (OSError, ValueError):
+            continue
+    return sizes
+
+
+def _cpu_target(name: str, arch: Arch, cpu: str, features: frozenset[str]) -> CpuTarget:
+    dot: IntegerDot
+    if arch == "x86_64":
+        if features.issuperset(_AVX512):
+            vector_bytes, registers, l2_kib = 64, 32, 1024
+            dot = "vnni" if "avx512vnni" in features else "pmaddwd"
+        else:
+            features = features.difference(_AVX512, _AVX512_EXTRAS)
+            vector_bytes, registers = 32 if "avx2" in features else 16, 16
+            l2_kib = 512 if cpu.startswith("znver") else 256
+            dot = "vnni" if "avxvnni" in features else "pmaddwd"
+    elif "neon" in features:
+        vector_bytes, registers, l2_kib = 16, 32 if arch == "aarch64" else 16, 256
+        dot = "sdot" if "dotprod" in features else "widening"
+    else:
+        raise ConvoyError(f"the target {name!r} has no NEON, which Convoy needs on Arm")
+    return CpuTarget(
+        name=name,
+        arch=arch,
+        triple=TRIPLES[arch],
+        cpu=cpu,
+        features=features,
+        vector_bytes=vector_bytes,
+        vector_registers=registers,
+        has_fma=arch == "aarch64" or not features.isdisjoint(("fma", "vfp4")),
+        integer_dot=dot,
+        l1_bytes=32 * KIB,
+        l2_bytes=l2_kib * KIB,
+        pointer_bits=32 if arch == "armv7" else 64,
+    )
