@@ -1,0 +1,61 @@
+"""Builders for layers that are several ops, shared by the importers and the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convoy.dialect.expr import Arg, call
+from convoy.dialect.ops import Reduce, Reshape, Slice, Transpose, elementwise
+from convoy.dialect.types import Value, shape_of, with_extent
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    return x if tuple(shape) == shape_of(x) else Reshape(x, tuple(shape)).build()
+
+
+def transpose(x: Value, permutation: Sequence[int]) -> Value:
+    unmoved = list(permutation) == list(range(len(shape_of(x))))
+    return x if unmoved else Transpose(x, tuple(permutation)).build()
+
+
+def slice_axis(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+    shape = shape_of(x)
+    starts = with_extent((0,) * len(shape), axis, start)
+    steps = with_extent((1,) * len(shape), axis, step)
+    return Slice(x, starts, steps, with_extent(shape, axis, count)).build()
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """Shape a vector so that it broadcasts along one axis of a tensor of this rank."""
+    return reshape(vector, with_extent((1,) * rank, axis, shape_of(vector)[0]))
+
+
+def softmax(x: Value, axes: tuple[int, ...], *, log: bool = False) -> Value:
+    largest = Reduce(x, "max", axes).build()
+    powers = elementwise("exp(sub(x0, x1))", x, largest)
+    total = Reduce(powers, "sum", axes).build()
+    if log:
+        return elementwise("sub(sub(x0, x1), x2)", x, largest, elementwise("log(x0)", total))
+    return elementwise("mul(x0, x1)", powers, elementwise("div(1.0, x0)", total))
+
+
+def moments(x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value]:
+    """The mean over `axes`, and the reciprocal of the standard deviation."""
+    mean = Reduce(x, "mean", axes).build()
+    squares = elementwise("mul(sub(x0, x1), sub(x0, x1))", x, mean)
+    return mean, inverse_deviation(Reduce(squares, "mean", axes).build(), epsilon)
+
+
+def inverse_deviation(variance: Value, epsilon: float) -> Value:
+    return elementwise(call("div", 1.0, call("sqrt", call("add", Arg(0), epsilon))), variance)
+
+
+def batch_norm(
+    x: Value, axis: int, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
+) -> Value:
+    """As `x * a + b`, where `a` and `b` fold to constants if the statistics are constant."""
+    factor = elementwise("mul(x0, x1)", scale, inverse_deviation(variance, epsilon))
+    shift = elementwise("sub(x0, mul(x1, x2))", bias, mean, factor)
+    rank = len(shape_of(x))
+    scaled = elementwise("mul(x0, x1)", x, along(factor, axis, rank))
+    return elementwise("add(x0, x1)", scaled, along(shift, axis, rank))

@@ -1,0 +1,132 @@
+"""A model as a `func.func`: its ops in order, and the named ports at its boundary."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from convoy.dialect.attributes import CODECS
+from convoy.dialect.layout import Layout
+from convoy.dialect.op import Op, read
+from convoy.dialect.types import TensorType, Value, type_of
+
+_PORT_ATTRIBUTES = {"name": str, "layout": Layout, "bounded_axis": int, "count_of": str}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output.
+
+    An output whose length depends on NMS has a `bounded_axis`. Its valid length is in a further
+    int64 scalar output, whose `count_of` names it; those come after the model's own outputs.
+    """
+
+    name: str
+    value: Value
+    layout: Layout | None = None
+    bounded_axis: int | None = None
+    count_of: str | None = None
+
+    @property
+    def type(self) -> TensorType:
+        return type_of(self.value)
+
+
+def _write_ports(ports: Sequence[Port]) -> ir.Attribute:
+    def entries(port: Port) -> dict[str, ir.Attribute]:
+        return {
+            f"convoy.{key}": CODECS[kind].write(getattr(port, key))
+            for key, kind in _PORT_ATTRIBUTES.items()
+            if getattr(port, key) is not None
+        }
+
+    return ir.ArrayAttr.get([ir.DictAttr.get(entries(port)) for port in ports])
+
+
+class Function:
+    def __init__(self, operation: ir.Operation) -> None:
+        self.operation = operation
+        self.block = operation.regions[0].blocks[0]
+
+    @staticmethod
+    def create(name: str) -> Function:
+        """An empty function at the current insertion point."""
+        signature = ir.TypeAttr.get(ir.FunctionType.get([], []))
+        attributes = {"sym_name": ir.StringAttr.get(name), "function_type": signature}
+        operation = ir.Operation.create("func.func", attributes=attributes, regions=1).operation
+        with ir.InsertionPoint(operation.regions[0].blocks.append()):
+            ir.Operation.create("func.return")
+        return Function(operation)
+
+    @property
+    def terminator(self) -> ir.Operation:
+        return ir.InsertionPoint.at_block_terminator(self.block).ref_operation.operation
+
+    def at_end(self) -> ir.InsertionPoint:
+        return ir.InsertionPoint.at_block_terminator(self.block)
+
+    def at_start(self) -> ir.InsertionPoint:
+        return ir.InsertionPoint.at_block_begin(self.block)
+
+    def ops(self) -> Iterator[Op]:
+        """The convoy ops, in order. The loop's body may erase the op that it was handed."""
+        for operation in list(self.block):
+            if op := read(operation):
+                yield op
+
+    def _ports(self, values: Sequence[Value], attribute: str, stem: str) -> list[Port]:
+        attributes = self.operation.attributes
+        ports = [Port(f"{stem}{number}", value) for number, value in enumerate(values)]
+        for number, entries in enumerate(attributes[attribute] if attribute in attributes else ()):  # noqa: SIM401
+            found = {
+                key: CODECS[kind].read(key, entries[f"convoy.{key}"])
+                for key, kind in _PORT_ATTRIBUTES.items()
+                if f"convoy.{key}" in entries
+            }
+            ports[number] = dataclasses.replace(ports[number], **found)
+        return ports
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self._ports(list(self.block.arguments), "arg_attrs", "input")
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self._ports(list(self.terminator.operands), "res_attrs", "output")
+
+    def add_input(self, name: str, tensor: TensorType, layout: Layout | None = None) -> Value:
+        earlier = self.inputs
+        value = self.block.add_argument(tensor.to_mlir(), ir.Location.unknown())
+        self.set_inputs([*earlier, Port(name, value, layout)])
+        return value
+
+    def set_inputs(self, ports: Sequence[Port]) -> None:
+        """Describe the arguments anew, after a change of their names, layouts or types."""
+        self.operation.attributes["arg_attrs"] = _write_ports(ports)
+        self._update_type()
+
+    def set_outputs(self, ports: Sequence[Port]) -> None:
+        self.terminator.erase()
+        with ir.InsertionPoint(self.block):
+            ir.Operation.create("func.return", operands=[port.value for port in ports])
+        self.operation.attributes["res_attrs"] = _write_ports(ports)
+        self._update_type()
+
+    def _update_type(self) -> None:
+        inputs = [value.type for value in self.block.arguments]
+        outputs = [value.type for value in self.terminator.operands]
+        signature = ir.FunctionType.get(inputs, outputs)
+        self.operation.attributes["function_type"] = ir.TypeAttr.get(signature)
+
+    def remove_dead_ops(self) -> None:
+        """IRDL ops cannot be marked pure, so upstream's passes leave this to us."""
+        for op in reversed(list(self.ops())):
+            if is_dead(op.operation):
+                op.operation.erase()
+
+
+def is_dead(operation: ir.Operation) -> bool:
+    return not any(True for result in operation.results for _ in result.uses)

@@ -1,0 +1,38 @@
+"""Runs a graph in numpy. This is the reference for every pass and kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from convoy.dialect.graph import Graph
+from convoy.dialect.op import Op
+from convoy.dialect.types import Array, Value
+from convoy.dialect.verifier import blaming
+
+
+def evaluate(op: Op, arrays: Mapping[Value, Array]) -> tuple[Array, ...]:
+    with np.errstate(all="ignore"):
+        results = op.evaluate(arrays)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def trace(graph: Graph, arrays: dict[Value, Array]) -> Iterator[Op]:
+    """Yield each op once its results are in `arrays`, which starts with the graph's inputs."""
+    for op in graph.main.ops():
+        with graph, blaming(op.operation):
+            arrays.update(zip(op.results, evaluate(op, arrays), strict=True))
+        yield op
+
+
+def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Every output by name; bounded ones are at full capacity, beside their counts."""
+    arrays = {port.value: np.asarray(inputs[port.name]) for port in graph.inputs}
+    last_reader = {value: op.operation for op in graph.main.ops() for value in op.operands}
+    returned = {port.value for port in graph.outputs}
+    for op in trace(graph, arrays):
+        for value in set(op.operands) - returned:
+            if last_reader[value] == op.operation:
+                del arrays[value]
+    return {port.name: arrays[port.value] for port in graph.outputs}

@@ -1,0 +1,89 @@
+"""Resampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from convoy.dialect.errors import require
+from convoy.dialect.op import Op, define
+from convoy.dialect.types import F32, Array, Shape, TensorType, Value, shape_of, type_of
+
+_Coordinates = Callable[[Array, float, int, int], Array]
+
+# Where output position x lies in the input, given the scale and the old and new extents.
+COORDINATES: dict[str, _Coordinates] = {
+    "half_pixel": lambda x, scale, old, new: (x + 0.5) / scale - 0.5,
+    "half_pixel_symmetric": lambda x, scale, old, new: (
+        old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
+    ),
+    "pytorch_half_pixel": lambda x, scale, old, new: (x + 0.5) / scale - 0.5 if new > 1 else x,
+    "align_corners": lambda x, scale, old, new: x * (old - 1) / max(new - 1, 1),
+    "asymmetric": lambda x, scale, old, new: x / scale,
+    "tf_half_pixel_for_nn": lambda x, scale, old, new: (x + 0.5) / scale,
+}
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@define("convoy.resize")
+class Resize(Op):
+    """ONNX's Resize in `nearest` or `linear` mode, over any axes.
+
+    `scales` has one factor for each axis, and defaults to the ratio of the shapes.
+    """
+
+    input: Value
+    shape: Shape
+    mode: str = "nearest"
+    coordinates: str = "half_pixel"
+    rounding: str = "round_prefer_floor"
+    scales: tuple[float, ...] = ()
+
+    def _scale(self, axis: int) -> float:
+        return self.scales[axis] if self.scales else self.shape[axis] / shape_of(self.input)[axis]
+
+    @property
+    def resized_axes(self) -> list[int]:
+        old = shape_of(self.input)
+        return [a for a in range(len(old)) if old[a] != self.shape[a] or self._scale(a) != 1]
+
+    def samples(self, axis: int) -> tuple[Array, Array, Array]:
+        """For each position along `axis`: its two neighbours, and the weight of the second."""
+        old, new = shape_of(self.input)[axis], self.shape[axis]
+        positions = np.arange(new, dtype=F32)  # Runtimes use float32, and ties depend on it.
+        where = COORDINATES[self.coordinates](positions, self._scale(axis), old, new)
+        if self.mode == "nearest":
+            where = ROUNDINGS[self.rounding](where)
+        where = np.clip(where, 0, old - 1)
+        first = np.floor(where)
+        return first.astype(np.int32), np.ceil(where).astype(np.int32), where - first
+
+    def infer(self) -> TensorType:
+        source = type_of(self.input)
+        require(self.mode in ("nearest", "linear"), f"mode {self.mode!r} is not nearest or linear")
+        require(self.coordinates in COORDINATES, f"unknown coordinate mode {self.coordinates!r}")
+        require(self.rounding in ROUNDINGS, f"unknown rounding {self.rounding!r}")
+        require(len(self.shape) == source.rank, f"cannot resize {source.shape} to {self.shape}")
+        require(source.size and all(self.shape), "cannot resize from or to an empty tensor")
+        require(
+            len(self.scales) in (0, source.rank) and all(0 < s < math.inf for s in self.scales),
+            "needs a positive scale for each axis",
+        )
+        require(self.mode == "nearest" or source.dtype == F32, "linear mode needs float32")
+        return TensorType.of(self.shape, source.dtype)
+
+    def evaluate(self, arrays: Mapping[Value, Array]) -> Array:
+        result = arrays[self.input]
+        for axis in self.resized_axes:
+            first, second, weight = self.samples(axis)
+            low, high = result.take(first, axis), result.take(second, axis)
+            weight = weight.reshape(-1, *[1] * (result.ndim - axis - 1))
+            result = low if self.mode == "nearest" else low * (1 - weight) + high * weight
+        return result

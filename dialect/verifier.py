@@ -1,0 +1,83 @@
+"""Checks what IRDL cannot: shapes, optional attributes and the boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mlir import ir
+
+from convoy.dialect.errors import ConvoyError, InvalidOp, require
+from convoy.dialect.function import Function
+from convoy.dialect.op import OPS, SEGMENT_SIZES, layer_name, read
+from convoy.dialect.types import I64, TensorType, type_of
+
+
+class LocatedError(ConvoyError):
+    """A refusal that belongs to one op."""
+
+    def __init__(self, location: ir.Location, cause: str) -> None:
+        super().__init__(f"{describe(location)}: {cause}")
+        self.location = location
+        self.cause = cause
+
+
+def describe(location: ir.Location) -> str:
+    if name := layer_name(location):
+        return f"node {name!r}"
+    if location.is_a_file():
+        return f"{location.filename}:{location.start_line}:{location.start_col}"
+    return "an unnamed node"
+
+
+@contextmanager
+def blaming(operation: ir.Operation) -> Iterator[None]:
+    """Give a broken rule the place of the op that is being worked on."""
+    location, name = operation.location, operation.name
+    try:
+        yield
+    except InvalidOp as error:
+        raise LocatedError(location, f"'{name}' op {error}") from None
+
+
+def verify_op(operation: ir.Operation) -> None:
+    for value in (*operation.operands, *operation.results):
+        type_of(value)
+    op = read(operation)
+    assert op is not None
+    known = {each.name for each in op.fields().attributes} | {SEGMENT_SIZES}
+    for position in range(len(operation.attributes)):
+        name = operation.attributes[position].name
+        require(name in known or "." in name, f"has no attribute {name!r}")
+    for result, expected in zip(op.results, op.result_types, strict=True):
+        require(type_of(result) == expected, f"must give {expected}, not {result.type}")
+
+
+def verify_ops(function: Function) -> None:
+    for operation in (each.operation for each in function.block):
+        if operation.name in OPS:
+            with blaming(operation):
+                verify_op(operation)
+
+
+def verify_model(function: Function) -> None:
+    """Check that a function can be compiled: it has only the table's ops, and a sound boundary."""
+    for operation in (each.operation for each in function.block):
+        with blaming(operation):
+            require(operation.name in OPS or operation.name == "func.return", "cannot be compiled")
+    with blaming(function.operation):
+        inputs, outputs = function.inputs, function.outputs
+        require(outputs, "has no outputs")
+        for ports in (inputs, outputs):
+            require(len({port.name for port in ports}) == len(ports), "has two ports of one name")
+            for port in ports:
+                fits = (port.bounded_axis or 0) in range(max(port.type.rank, 1))
+                require(fits, f"the bounded axis of {port.name!r} is out of range")
+        bounded = [port.name for port in outputs if port.bounded_axis is not None]
+        counts = outputs[len(outputs) - len(bounded) :]
+        require(
+            [port.count_of for port in outputs if port.count_of is not None] == bounded
+            and all(port.count_of is not None for port in counts)
+            and all(port.type == TensorType((), I64) for port in counts),
+            "must end in one int64 count for each bounded output, in their order",
+        )

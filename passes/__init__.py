@@ -1,0 +1,1 @@
+"""Graph to graph: one pattern set a file."""
