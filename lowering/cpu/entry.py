@@ -1,0 +1,61 @@
+"""The function through which the runtime calls each step, with its buffers' addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import func, llvm
+
+from convoy.dialect.types import I32, U8
+from convoy.lowering.cpu.module import Call, fixed_argument_types, index_dtype
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.control import choose
+from convoy.lowering.emit.memory import Pointer
+from convoy.lowering.emit.value import Val
+from convoy.lowering.memory_plan import MemoryPlan
+from convoy.lowering.target import CpuTarget
+from convoy.lowering.views import Space, View
+
+WEIGHTS_SYMBOL = "convoy_weights"
+
+
+def entry_module(calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget) -> ir.Module:
+    """A module that defines `convoy_step` and declares the kernels."""
+    pointer, i32 = llvm.PointerType.get(), ir.IntegerType.get_signless(32)
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        external = ir.Attribute.parse("#llvm.linkage<external>")
+        llvm.GlobalOp(ir.IntegerType.get_signless(8), WEIGHTS_SYMBOL, external, constant=True)
+        for name, count in {call.function: len(call.arguments) for call in calls}.items():
+            func.FuncOp(
+                name, (fixed_argument_types() + [pointer] * count, []), visibility="private"
+            )
+        entry = func.FuncOp("convoy_step", ([i32, *[pointer] * 4, i32, i32], [])).add_entry_block()
+    step, arena, scratch, inputs, outputs, first_unit, end_unit = entry.arguments
+
+    def address(view: View) -> ir.Value:
+        buffer = view.buffer
+        if buffer.space is Space.ARENA:
+            base = arena
+        elif buffer.space is Space.WEIGHTS:
+            base = llvm.mlir_addressof(pointer, WEIGHTS_SYMBOL)
+        else:
+            table = Pointer(inputs if buffer.space is Space.INPUT else outputs, index_dtype(target))
+            base = llvm.load(pointer, (table + buffer.port).address())
+        return (Pointer(base, U8) + plan.offsets[buffer] + view.byte_offset).address()
+
+    def dispatch(first: int, end: int) -> list[Val]:
+        middle = (first + end) // 2
+        if end - first > 1:
+            early = Val(step, I32) < middle
+            choose(early, [], lambda: dispatch(first, middle), lambda: dispatch(middle, end))
+        elif end > first:
+            addresses = map(address, calls[first].arguments)
+            func.CallOp([], calls[first].function, [scratch, first_unit, end_unit, *addresses])
+        return []
+
+    with scope.body(entry, index_dtype(target)):
+        dispatch(0, len(calls))
+        func.ReturnOp([])
+    return module

@@ -1,0 +1,260 @@
+"""Index arithmetic, kept symbolic until a value is needed.
+
+An index is a sum of atoms with constant factors, and each atom has a known range. So
+`(p // w) * w + p % w` is just `p`, a bounds check that cannot fail is not emitted, and a load
+can see that its lanes are contiguous.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from convoy.dialect.types import U32, U64, DType, Shape
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.value import Val, constant, larger, smaller
+
+IndexLike: TypeAlias = "Index | int"
+Condition: TypeAlias = Val | bool
+
+_SERIALS = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    """An integer known only at run time, from `low` to `high` inclusive."""
+
+    emit: Callable[[], Val]
+    low: int
+    high: int
+    lanes: int = 1
+    # Older atoms belong to outer loops. Summing them first lets LLVM hoist the partial sums.
+    age: tuple[int, ...] = field(default_factory=lambda: (next(_SERIALS),))
+
+
+@dataclass(frozen=True)
+class Index:
+    terms: tuple[tuple[Atom, int], ...] = ()
+    constant: int = 0
+    spread: tuple[int, ...] = ()
+    """What each lane adds, if the lanes differ by constants. The first lane adds 0."""
+
+    @staticmethod
+    def of(index: IndexLike) -> Index:
+        return index if isinstance(index, Index) else Index(constant=int(index))
+
+    @staticmethod
+    def from_atom(atom: Atom) -> Index:
+        return Index(constant=atom.low) if atom.low == atom.high else Index(((atom, 1),))
+
+    @staticmethod
+    def from_value(value: Val, low: int, high: int) -> Index:
+        """Use a computed integer as an index. The caller vouches for its range."""
+        converted = value.to(scope.index_dtype())
+        return Index.from_atom(Atom(lambda: converted, low, high, value.lanes))
+
+    @staticmethod
+    def per_lane(numbers: Iterable[int]) -> Index:
+        """A different constant in each lane: `base + per_lane(range(8))` is a vector's worth."""
+        first, *_ = listed = [int(number) for number in numbers]
+        spread = tuple(number - first for number in listed)
+        return Index((), first, spread if any(spread) else ())
+
+    @property
+    def lanes(self) -> int:
+        return max(len(self.spread), 1, *(atom.lanes for atom, _ in self.terms))
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms and not self.spread
+
+    @property
+    def has_vector_atom(self) -> bool:
+        return any(atom.lanes > 1 for atom, _ in self.terms)
+
+    @property
+    def low(self) -> int:
+        terms = sum(factor * (a.low if factor > 0 else a.high) for a, factor in self.terms)
+        return terms + self.constant + min(self.spread, default=0)
+
+    @property
+    def high(self) -> int:
+        return -(-self).low
+
+    def lane(self, number: int) -> Index:
+        def scalar(atom: Atom) -> Atom:
+            if atom.lanes == 1:
+                return atom
+            return Atom(lambda: atom.emit().lane(number), atom.low, atom.high, age=atom.age)
+
+        terms = tuple((scalar(atom), factor) for atom, factor in self.terms)
+        return Index(terms, self.constant + (self.spread[number] if self.spread else 0))
+
+    def __add__(self, other: IndexLike) -> Index:
+        if not isinstance(other, Index):
+            return Index(self.terms, self.constant + int(other), self.spread)
+        factors = dict(self.terms)
+        for atom, factor in other.terms:
+            factors[atom] = factors.get(atom, 0) + factor
+        terms = sorted((term for term in factors.items() if term[1]), key=lambda term: term[0].age)
+        spread = self.spread or other.spread
+        if self.spread and other.spread:
+            spread = tuple(a + b for a, b in zip(self.spread, other.spread, strict=True))
+        return Index(tuple(terms), self.constant + other.constant, spread if any(spread) else ())
+
+    def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
+        if factor == 0:
+            return Index()
+        factor = int(factor)
+        terms = tuple((atom, each * factor) for atom, each in self.terms)
+        return Index(terms, self.constant * factor, tuple(each * factor for each in self.spread))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: IndexLike) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Index:
+        return -self + other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        whole, rest = self._split(divisor)
+        if rest.low // divisor == rest.high // divisor:
+            return whole + rest.low // divisor
+        if not rest.terms:
+            return whole + Index.per_lane((rest.constant + s) // divisor for s in rest.spread)
+        # The terms move in steps of `unit`, so anything smaller cannot carry into the quotient.
+        unit = math.gcd(divisor, *(factor for _, factor in rest.terms))
+        if unit > 1:
+            return whole + rest // unit // (divisor // unit)
+        borrowed = min(rest.low // divisor, 0)
+        return whole + _quotient(rest - borrowed * divisor, divisor) + borrowed
+
+    def __mod__(self, divisor: int) -> Index:
+        remainder = self - self // divisor * divisor
+        if remainder.low >= 0 and remainder.high < divisor:
+            return remainder
+        return _Remainder(remainder.terms, remainder.constant, remainder.spread, divisor)
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        return self // divisor, self % divisor
+
+    def _split(self, divisor: int) -> tuple[Index, Index]:
+        """`whole` and `rest` such that this is `whole * divisor + rest`."""
+        quotient, remainder = divmod(self.constant, divisor)
+        even = tuple((atom, f // divisor) for atom, f in self.terms if f % divisor == 0)
+        odd = tuple((atom, f) for atom, f in self.terms if f % divisor)
+        return Index(even, quotient), Index(odd, remainder, self.spread)
+
+    def value(self) -> Val:
+        """Emit the index as an integer, or as a vector of them."""
+        dtype = scope.index_dtype()
+        offsets = [self.constant + each for each in self.spread or (0,)]
+        if not self.terms:
+            return constant(offsets, dtype)
+        if any(offsets):
+            return scope.once(self, lambda: Index(self.terms).value() + constant(offsets, dtype))
+
+        def emit_sum() -> Val:
+            atom, factor = self.terms[-1]
+            term = scope.once(atom, atom.emit)
+            if factor != 1:
+                term = scope.once((atom, factor), lambda: term * factor)
+            return Index(self.terms[:-1]).value() + term if len(self.terms) > 1 else term
+
+        return scope.once(self, emit_sum)
+
+    def below(self, limit: IndexLike) -> Condition:
+        other = Index.of(limit)
+        if self.high < other.low or self.low >= other.high:
+            return self.high < other.low
+        return self.value() < other.value()
+
+    def within(self, extent: int) -> Condition:
+        """Whether `0 <= index < extent`."""
+        if self.low >= 0 or self.high < 0:
+            return self.high >= 0 and self.below(extent)
+        return self.value().to(_unsigned()) < extent
+
+    def at_least(self, bound: IndexLike) -> Index:
+        other = Index.of(bound)
+        if self.low >= other.high or other.low >= self.high:
+            return self if self.low >= other.high else other
+        value = larger(self.value(), other.value())
+        return Index.from_value(value, max(self.low, other.low), max(self.high, other.high))
+
+    def at_most(self, bound: IndexLike) -> Index:
+        other = Index.of(bound)
+        if self.high <= other.low or other.high <= self.low:
+            return self if self.high <= other.low else other
+        value = smaller(self.value(), other.value())
+        return Index.from_value(value, min(self.low, other.low), min(self.high, other.high))
+
+    def clamped(self, extent: int) -> Index:
+        return self.at_least(0).at_most(extent - 1)
+
+
+@dataclass(frozen=True)
+class _Remainder(Index):
+    """It stays a sum so that it can cancel against its quotient, but knows its tighter range."""
+
+    divisor: int = 1
+
+    @property
+    def low(self) -> int:
+        return 0
+
+    @property
+    def high(self) -> int:
+        return self.divisor - 1
+
+
+def _unsigned() -> DType:
+    return U64 if scope.index_dtype().itemsize == 8 else U32
+
+
+def _quotient(dividend: Index, divisor: int) -> Index:
+    """Equal quotients are one atom, or they could not cancel."""
+
+    def emit() -> Val:
+        return (dividend.value().to(_unsigned()) / divisor).to(scope.index_dtype())
+
+    def make() -> Atom:
+        age = (*dividend.terms[-1][0].age, next(_SERIALS))
+        return Atom(emit, dividend.low // divisor, dividend.high // divisor, dividend.lanes, age)
+
+    return Index.from_atom(scope.at_entry(("quotient", dividend, divisor), make))
+
+
+def vector_at(start: IndexLike, lanes: int) -> Index:
+    """`lanes` consecutive indices."""
+    return Index.per_lane(range(lanes)) + start
+
+
+def all_of(conditions: Iterable[Condition]) -> Condition:
+    listed = [each for each in conditions if each is not True]
+    if any(each is False for each in listed):
+        return False
+    return functools.reduce(lambda a, b: a & b, listed) if listed else True
+
+
+def linear(indices: Sequence[IndexLike], strides: Sequence[int]) -> Index:
+    return sum((index * stride for index, stride in zip(indices, strides, strict=True)), Index())
+
+
+def unravel(flat: IndexLike, shape: Shape) -> tuple[Index, ...]:
+    """The coordinates of a row-major position."""
+    rest, coordinates = Index.of(flat), []
+    for extent in reversed(shape[1:]):
+        rest, coordinate = divmod(rest, extent)
+        coordinates.append(coordinate)
+    return (rest, *reversed(coordinates)) if shape else ()

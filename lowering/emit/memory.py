@@ -1,0 +1,206 @@
+"""Loads and stores. The lanes of the index decide whether one is scalar, vector or scattered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias
+
+from mlir import ir
+from mlir.dialects import arith, llvm
+
+from convoy.dialect.layout import Layout
+from convoy.dialect.types import BOOL, I32, U8, DType, Shape, dense_strides
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.control import choose
+from convoy.lowering.emit.index import Index, IndexLike, all_of, linear, unravel, vector_at
+from convoy.lowering.emit.value import Val, constant, from_lanes, register_type, select
+
+Indices: TypeAlias = Sequence[IndexLike]
+
+_DYNAMIC = -(2**31)  # How getelementptr marks an index that is an operand.
+_MAX_SHUFFLED_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An address and what it points to. Offsets count elements."""
+
+    base: ir.Value
+    dtype: DType
+    offset: Index = Index()  # noqa: RUF009
+
+    def __add__(self, elements: IndexLike) -> Pointer:
+        return Pointer(self.base, self.dtype, self.offset + elements)
+
+    def as_type(self, dtype: DType) -> Pointer:
+        return Pointer(self.address(), dtype)
+
+    def address(self) -> ir.Value:
+        """Each term is a step of its own, so that the outer ones are shared and hoisted."""
+        terms, shift = self.offset.terms, self.offset.constant
+        if not terms and not shift:
+            return self.base
+
+        def emit() -> ir.Value:
+            inner = Index(terms if shift else terms[:-1])
+            start = Pointer(self.base, self.dtype, inner).address()
+            step = (Index(terms, shift) - inner).value().ir
+            return llvm.getelementptr(start.type, start, [step], [_DYNAMIC], self._stored(1), None)
+
+        return scope.once((self.base, self.dtype, terms, shift), emit)
+
+    def _stored(self, lanes: int) -> ir.Type:
+        return register_type(U8 if self.dtype == BOOL else self.dtype, lanes)
+
+    def load(self, offset: IndexLike = 0, *, alignment: int | None = None) -> Val:
+        at = self.offset + offset
+        lanes = at.lanes
+        if self.dtype == BOOL:
+            return replace(self, dtype=U8).load(offset).to(BOOL)
+        if _is_contiguous(at):
+            address = Pointer(self.base, self.dtype, at).address()
+            aligned = alignment or self.dtype.itemsize
+            return Val(
+                llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
+            )
+        origin = Pointer(self.base, self.dtype)
+        low, high = min(at.spread, default=0), max(at.spread, default=0)
+        if at.has_vector_atom or high - low >= _MAX_SHUFFLED_VECTORS * lanes:
+            return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
+        stretch = origin.load(vector_at(at.lane(0) + low, high - low + 1))
+        return stretch.shuffle([each - low for each in at.spread])
+
+    def store(self, offset: IndexLike, value: Val, *, alignment: int | None = None) -> None:
+        assert value.dtype == self.dtype, f"storing {value.dtype} as {self.dtype}"
+        at = self.offset + offset
+        if self.dtype == BOOL:
+            replace(self, dtype=U8).store(offset, value.to(U8))
+        elif _is_contiguous(at):
+            address = Pointer(self.base, self.dtype, at).address()
+            llvm.store(
+                value.splat(at.lanes).ir, address, alignment=alignment or self.dtype.itemsize
+            )
+        else:
+            for lane in range(at.lanes):
+                Pointer(self.base, self.dtype).store(at.lane(lane), value.lane(lane))
+
+    def prefetch(self, offset: IndexLike = 0) -> None:
+        """Ask for a cache line early. The address need not be valid."""
+        llvm.intr_prefetch((self + offset).address(), rw=0, hint=2, cache=1)
+
+    def or_else(self, condition: Val | bool, other: Pointer) -> Pointer:
+        """This pointer if the condition holds, else the other."""
+        if isinstance(condition, bool):
+            return self if condition else other
+        return Pointer(arith.select(condition.ir, self.address(), other.address()), self.dtype)
+
+
+def _is_contiguous(index: Index) -> bool:
+    return not index.has_vector_atom and index.spread == tuple(range(len(index.spread)))
+
+
+class Cell:
+    """A variable. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Val) -> None:
+        one, element = constant(1, I32), register_type(initial.dtype, initial.lanes)
+        with ir.InsertionPoint.after(one.ir.owner):
+            self._slot = llvm.alloca(llvm.PointerType.get(), one.ir, element)
+        self._like = initial
+        self.value = initial
+
+    @property
+    def value(self) -> Val:
+        return self._like.like(llvm.load(self._like.ir.type, self._slot))
+
+    @value.setter
+    def value(self, value: Val) -> None:
+        assert value.dtype == self._like.dtype
+        llvm.store(value.splat(self._like.lanes).ir, self._slot)
+
+
+class Source(Protocol):
+    """Anything with elements to read: memory, or a formula that computes them on demand."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def __getitem__(self, indices: Indices) -> Val: ...
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """Memory with a shape. `locate` maps coordinates to an offset from the pointer."""
+
+    pointer: Pointer
+    shape: Shape
+    locate: Callable[[Sequence[Index]], Index]
+
+    @staticmethod
+    def strided(pointer: Pointer, shape: Shape, strides: Sequence[int] | None = None) -> Tensor:
+        steps = dense_strides(shape) if strides is None else strides
+        return Tensor(pointer, shape, lambda indices: linear(indices, steps))
+
+    @property
+    def dtype(self) -> DType:
+        return self.pointer.dtype
+
+    def at(self, *indices: IndexLike) -> Pointer:
+        return self.pointer + self.locate([Index.of(each) for each in indices])
+
+    def __getitem__(self, indices: Indices) -> Val:
+        return self.at(*indices).load()
+
+    def __setitem__(self, indices: Indices, value: Val) -> None:
+        self.at(*indices).store(0, value)
+
+    def reindexed(self, shape: Shape, coordinates: Callable[..., Indices]) -> Tensor:
+        """The same memory under other coordinates, which `coordinates` turns into this tensor's."""
+        return Tensor(
+            self.pointer, shape, lambda new: self.locate([Index.of(i) for i in coordinates(*new)])
+        )
+
+    def reshaped(self, shape: Shape) -> Tensor:
+        strides = dense_strides(shape)
+        return self.reindexed(shape, lambda *new: unravel(linear(new, strides), self.shape))
+
+
+def in_layout(layout: Layout, letters: str, logical: Sequence[Index]) -> list[Index]:
+    """Turn logical coordinates, in the order `letters`, into those of the axes in memory."""
+    named = dict(zip(letters, logical, strict=True))
+    return [
+        named[letter] % block if block else named[letter] // layout.block(letter)
+        for letter, block in layout.axes
+    ]
+
+
+def broadcast_indices(shape: Shape, indices: Indices) -> list[IndexLike]:
+    """The coordinates to read from an operand of this shape, whose extents of 1 broadcast."""
+    return [0 if extent == 1 else index for extent, index in zip(shape, indices, strict=True)]
+
+
+def read_padded(source: Source, indices: Indices, fill: Val) -> Val:
+    """The element at `indices`, or `fill` where they lie outside. Nothing outside is read."""
+    axes = [(Index.of(index), extent) for index, extent in zip(indices, source.shape, strict=True)]
+    lanes = max((index.lanes for index, _ in axes), default=1)
+
+    def guarded() -> list[Val]:
+        inside = all_of(index.within(extent) for index, extent in axes)
+        if inside is False:
+            return [fill]
+        return [select(inside, source[[index.clamped(extent) for index, extent in axes]], fill)]
+
+    straddling = [i for i, extent in axes if i.lanes > 1 and (i.low < 0 or i.high >= extent)]
+    if not straddling or any(index.has_vector_atom for index, _ in axes):
+        return guarded()[0]
+    # Clamping lane by lane scatters the load, so only vectors across an edge pay for it.
+    whole = all_of(
+        index.lane(index.spread.index(end) if index.spread else 0).within(extent)
+        for index, extent in axes
+        for end in {min(index.spread, default=0), max(index.spread, default=0)}
+    )
+    return choose(whole, [fill.splat(lanes)], lambda: [source[indices]], guarded)[0]

@@ -1,0 +1,72 @@
+"""Remembers what was emitted already, so that constants and addresses appear once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mlir import ir
+
+from convoy.dialect.types import DType
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Body:
+    entry: ir.Block
+    index_dtype: DType
+    nested: list[dict[Hashable, Any]] = field(default_factory=lambda: [{}])
+
+
+_BODY: ContextVar[_Body] = ContextVar("the body being emitted")
+
+
+@contextmanager
+def body(entry: ir.Block, index_dtype: DType) -> Iterator[None]:
+    """Emit at the end of `entry`, the first block of a function."""
+    token = _BODY.set(_Body(entry, index_dtype))
+    try:
+        with ir.InsertionPoint(entry):
+            yield
+    finally:
+        _BODY.reset(token)
+
+
+@contextmanager
+def inside(block: ir.Block) -> Iterator[None]:
+    """Emit into a nested block, and forget its values afterwards."""
+    nested = _BODY.get().nested
+    nested.append({})
+    try:
+        with ir.InsertionPoint(block):
+            yield
+    finally:
+        nested.pop()
+
+
+def index_dtype() -> DType:
+    return _BODY.get().index_dtype
+
+
+def once(key: Hashable, make: Callable[[], T]) -> T:
+    """The value made for `key` in this block or around it; `make` must have no side effects."""
+    nested = _BODY.get().nested
+    for known in reversed(nested):
+        if key in known:
+            return known[key]  # type: ignore[no-any-return]
+    made = nested[-1][key] = make()
+    return made
+
+
+def at_entry(key: Hashable, make: Callable[[], T]) -> T:
+    """Like `once`, for a value without operands: it is put where the whole body sees it."""
+    current = _BODY.get()
+    known = current.nested[0]
+    if key not in known:
+        with ir.InsertionPoint.at_block_begin(current.entry):
+            known[key] = make()
+    return known[key]  # type: ignore[no-any-return]

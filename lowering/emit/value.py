@@ -1,0 +1,248 @@
+"""Scalars and vectors in registers. Operators broadcast scalars and accept plain numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import arith, llvm, vector
+
+from convoy.dialect.types import BOOL, MLIR_NAMES, DType
+from convoy.lowering.emit import scope
+
+Operand: TypeAlias = "Val | float"
+
+_F, _I = arith.CmpFPredicate, arith.CmpIPredicate
+# For each comparison: the predicate for floats, for signed and for unsigned integers.
+_PREDICATES = {
+    "eq": (_F.OEQ, _I.eq, _I.eq),
+    "ne": (_F.UNE, _I.ne, _I.ne),
+    "lt": (_F.OLT, _I.slt, _I.ult),
+    "le": (_F.OLE, _I.sle, _I.ule),
+    "gt": (_F.OGT, _I.sgt, _I.ugt),
+    "ge": (_F.OGE, _I.sge, _I.uge),
+}
+
+
+def register_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    """Registers are signless: a `Val` remembers its sign."""
+
+    def make() -> ir.Type:
+        element = ir.Type.parse(MLIR_NAMES[dtype].removeprefix("u"))
+        return element if lanes == 1 else ir.VectorType.get([lanes], element)
+
+    return scope.at_entry(("type", dtype, lanes), make)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Val:
+    ir: ir.Value
+    dtype: DType
+    lanes: int = 1
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Val is known only at run time: use select, when or choose")
+
+    def __add__(self, other: Operand) -> Val:
+        return binary(self, other, arith.AddFOp, arith.AddIOp)
+
+    def __sub__(self, other: Operand) -> Val:
+        return binary(self, other, arith.SubFOp, arith.SubIOp)
+
+    def __rsub__(self, other: Operand) -> Val:
+        return binary(other, self, arith.SubFOp, arith.SubIOp)
+
+    def __mul__(self, other: Operand) -> Val:
+        return binary(self, other, arith.MulFOp, arith.MulIOp)
+
+    def __truediv__(self, other: Operand) -> Val:
+        """Integers round toward zero, and the divisor must not be zero."""
+        return binary(self, other, arith.DivFOp, arith.DivSIOp, arith.DivUIOp)
+
+    def __rtruediv__(self, other: Operand) -> Val:
+        return binary(other, self, arith.DivFOp, arith.DivSIOp, arith.DivUIOp)
+
+    def __and__(self, other: Operand) -> Val:
+        return binary(self, other, None, arith.AndIOp)
+
+    def __or__(self, other: Operand) -> Val:
+        return binary(self, other, None, arith.OrIOp)
+
+    def __xor__(self, other: Operand) -> Val:
+        return binary(self, other, None, arith.XOrIOp)
+
+    def __lshift__(self, other: Operand) -> Val:
+        return binary(self, other, None, arith.ShLIOp)
+
+    def __rshift__(self, other: Operand) -> Val:
+        return binary(self, other, None, arith.ShRSIOp, arith.ShRUIOp)
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+    def __neg__(self) -> Val:
+        return self.like(arith.negf(self.ir)) if self.dtype.kind == "f" else 0 - self
+
+    def __invert__(self) -> Val:
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> Val:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Operand) -> Val:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Operand) -> Val:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Operand) -> Val:
+        return self.compare("ge", other)
+
+    def compare(self, relation: str, other: Operand) -> Val:
+        """`relation` is eq, ne, lt, le, gt or ge."""
+        a, b = unified(self, other)
+        build = arith.CmpFOp if a.dtype.kind == "f" else arith.CmpIOp
+        predicate = _by_kind(a.dtype, *_PREDICATES[relation])
+        return Val(build(predicate, a.ir, b.ir).result, BOOL, a.lanes)
+
+    def like(self, value: ir.Value) -> Val:
+        """Wrap the result of an op that keeps this type."""
+        return Val(value, self.dtype, self.lanes)
+
+    def to(self, dtype: DType) -> Val:
+        """Convert as C does. A float must fit the integer type."""
+        source = self.dtype
+        if source == dtype:
+            return self
+        if dtype == BOOL:
+            return self.compare("ne", 0)
+        if source.kind == dtype.kind == "f":
+            build = arith.ExtFOp if dtype.itemsize > source.itemsize else arith.TruncFOp
+        elif source.kind == "f":
+            build = _by_kind(dtype, None, arith.FPToSIOp, arith.FPToUIOp)
+        elif dtype.kind == "f":
+            build = _by_kind(source, None, arith.SIToFPOp, arith.UIToFPOp)
+        elif dtype.itemsize > source.itemsize or source == BOOL:
+            build = _by_kind(source, None, arith.ExtSIOp, arith.ExtUIOp)
+        elif dtype.itemsize < source.itemsize:
+            build = arith.TruncIOp
+        else:
+            return Val(self.ir, dtype, self.lanes)
+        return Val(build(register_type(dtype, self.lanes), self.ir).result, dtype, self.lanes)
+
+    def bits_as(self, dtype: DType) -> Val:
+        """The same bits as elements of another type, and so perhaps as more or fewer lanes."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        build = arith.BitcastOp if lanes == self.lanes else llvm.BitcastOp
+        return Val(build(register_type(dtype, lanes), self.ir).result, dtype, lanes)
+
+    def splat(self, lanes: int) -> Val:
+        if self.lanes == lanes:
+            return self
+        assert self.lanes == 1, f"cannot broadcast {self.lanes} lanes to {lanes}"
+        wide = register_type(self.dtype, lanes)
+        made = scope.once(("splat", self.ir, lanes), lambda: vector.broadcast(wide, self.ir))
+        return Val(made, self.dtype, lanes)
+
+    def lane(self, number: int) -> Val:
+        return self if self.lanes == 1 else Val(vector.extract(self.ir, [], [number]), self.dtype)
+
+    def shuffle(self, picks: Sequence[int], other: Val | None = None) -> Val:
+        """Pick lanes by number; those of `other` are numbered after this value's."""
+        if other is None and list(picks) == list(range(self.lanes)):
+            return self
+        second = self if other is None else other
+        if len(picks) == 1 or self.lanes == 1 or second.lanes == 1:
+            lanes = ((self, p) if p < self.lanes else (second, p - self.lanes) for p in picks)
+            return from_lanes([source.lane(number) for source, number in lanes])
+        return Val(vector.shuffle(self.ir, second.ir, list(picks)), self.dtype, len(picks))
+
+
+def _by_kind(dtype: DType, floating: Any, signed: Any, unsigned: Any) -> Any:
+    return floating if dtype.kind == "f" else signed if dtype.kind == "i" else unsigned
+
+
+def constant(number: float | Sequence[float], dtype: DType, lanes: int = 1) -> Val:
+    """A number in every lane, or one number for each lane."""
+    numbers = list(number) if isinstance(number, Sequence) else [number]
+    lanes = max(lanes, len(numbers))
+
+    def element(each: float) -> ir.Attribute:
+        if dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                return ir.FloatAttr.get(register_type(dtype), float(dtype.type(each)))
+        bits = 1 if dtype == BOOL else 8 * dtype.itemsize
+        signed = (int(each) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+        return ir.IntegerAttr.get(register_type(dtype), signed)
+
+    def make() -> Val:
+        result, elements = register_type(dtype, lanes), [element(each) for each in numbers]
+        attribute = elements[0] if lanes == 1 else ir.DenseElementsAttr.get(elements, result)
+        return Val(arith.ConstantOp(result, attribute).result, dtype, lanes)
+
+    return scope.at_entry(("constant", repr(numbers), dtype, lanes), make)
+
+
+def unified(*operands: Operand, lanes: int = 1) -> list[Val]:
+    """Bring operands to one type and width. At least one must be a `Val`."""
+    values = [each for each in operands if isinstance(each, Val)]
+    dtype, lanes = values[0].dtype, max(lanes, *(each.lanes for each in values))
+    assert all(each.dtype == dtype for each in values), [each.dtype for each in values]
+    return [
+        each.splat(lanes) if isinstance(each, Val) else constant(each, dtype, lanes)
+        for each in operands
+    ]
+
+
+def binary(a: Operand, b: Operand, floating: Any, signed: Any, unsigned: Any = None) -> Val:
+    """Build whichever of the op classes suits the operands' type."""
+    left, right = unified(a, b)
+    build = _by_kind(left.dtype, floating, signed, unsigned or signed)
+    return left.like(build(left.ir, right.ir).result)
+
+
+def select(condition: Val | bool, chosen: Operand, otherwise: Operand) -> Val:
+    if isinstance(condition, bool):
+        return unified(chosen, otherwise)[0 if condition else 1]
+    a, b = unified(chosen, otherwise, lanes=condition.lanes)
+    return a.like(arith.SelectOp(condition.ir, a.ir, b.ir).result)
+
+
+def larger(a: Operand, b: Operand) -> Val:
+    """`a > b ? a : b`, a single instruction on x86. If either is NaN, the result is `b`."""
+    left, right = unified(a, b)
+    return select(left > right, left, right)
+
+
+def smaller(a: Operand, b: Operand) -> Val:
+    """`a < b ? a : b`. If either is NaN, the result is `b`."""
+    left, right = unified(a, b)
+    return select(left < right, left, right)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Val:
+    """`a * b + c`, fused where the target can."""
+    x, y, z = unified(a, b, c)
+    if x.dtype.kind != "f":
+        return x * y + z
+    if x.lanes > 1:
+        return x.like(vector.FMAOp(x.ir, y.ir, z.ir).result)
+    contract = arith.FastMathFlags.contract
+    return x.like(arith.addf(arith.mulf(x.ir, y.ir, fastmath=contract), z.ir, fastmath=contract))
+
+
+def from_lanes(scalars: Sequence[Val]) -> Val:
+    if len(scalars) == 1:
+        return scalars[0]
+    dtype, lanes = scalars[0].dtype, len(scalars)
+    made = vector.from_elements(register_type(dtype, lanes), [each.ir for each in scalars])
+    return Val(made, dtype, lanes)
+
+
+def intrinsic(name: str, dtype: DType, lanes: int, *arguments: Val) -> Val:
+    """Call an LLVM intrinsic, for instructions that no MLIR op names."""
+    result = register_type(dtype, lanes)
+    call = llvm.CallIntrinsicOp(result, name, [each.ir for each in arguments], [], [])
+    return Val(call.results[0], dtype, lanes)
