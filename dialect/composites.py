@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convoy.dialect.expr import Arg, call
-from convoy.dialect.ops import Reduce, Reshape, Slice, Transpose, elementwise
+from convoy.dialect.ops import Broadcast, Reduce, Reshape, Slice, Transpose, elementwise
 from convoy.dialect.types import Value, shape_of, with_extent
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(shape) == shape_of(x) else Reshape(x, tuple(shape)).build()
+
+
+def with_rank(x: Value, rank: int) -> Value:
+    """Add leading axes of extent 1."""
+    return reshape(x, (1,) * (rank - len(shape_of(x))) + shape_of(x))
+
+
+def broadcast(x: Value, shape: Sequence[int]) -> Value:
+    x = with_rank(x, len(shape))
+    return x if tuple(shape) == shape_of(x) else Broadcast(x, tuple(shape)).build()
 
 
 def transpose(x: Value, permutation: Sequence[int]) -> Value:

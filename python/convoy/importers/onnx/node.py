@@ -1,0 +1,164 @@
+"""What the translation of one node sees: checked attributes, inputs, and their contents."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.expr import Arg, Const, Expr
+from convoy.dialect.types import Array, Value, type_of
+from convoy.importers.onnx.folding import Folder, Unknown
+from convoy.importers.onnx.lengths import Dim, Length
+from convoy.importers.onnx.loading import TensorReader, text
+from convoy.importers.onnx.tensor import Tensor
+
+
+class NeedsConstant(InvalidOp):
+    """A shape follows from the contents of the model's input `name`."""
+
+    def __init__(self, message: str, name: str | None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+@dataclass(frozen=True)
+class Session:
+    """What all the nodes of one import share."""
+
+    folder: Folder
+    reader: TensorReader
+    max_detections: int | None
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """A default of None makes the attribute required."""
+
+    protos: Mapping[str, AttributeProto]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.protos
+
+    def get(self, name: str, kind: builtins.int, default: object = None) -> Any:
+        if name not in self.protos:
+            require(default is not None, f"needs the attribute {name!r}")
+            return default
+        proto = self.protos[name]
+        expected = AttributeProto.AttributeType.Name(kind).lower()
+        require(proto.type == kind, f"the attribute {name!r} must be of type {expected}")
+        return onnx.helper.get_attribute_value(proto)
+
+    def int(self, name: str, default: builtins.int | None = None) -> builtins.int:
+        return int(self.get(name, AttributeProto.INT, default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(self.int(name, default))
+
+    def ints(
+        self, name: str, default: Sequence[builtins.int] | None = None
+    ) -> tuple[builtins.int, ...]:
+        return tuple(self.get(name, AttributeProto.INTS, default))
+
+    def float(self, name: str, default: builtins.float | None = None) -> builtins.float:
+        return Const.of(np.float32(self.get(name, AttributeProto.FLOAT, default))).value
+
+    def choice(self, name: str, *options: str) -> str:
+        """One of the options, of which the first is the default."""
+        found = text(self.get(name, AttributeProto.STRING, options[0]))
+        require(found in options, f"{name} is {found!r}, not one of {', '.join(options)}")
+        return found
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    opset: int
+    inputs: Sequence[Tensor | None]
+    attributes: Attributes
+    output_count: int
+    session: Session
+    run_branch: Callable[[onnx.GraphProto], list[Tensor]]
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def tensor(self, position: int) -> Tensor:
+        found = self.inputs[position] if position < len(self.inputs) else None
+        if found is None:
+            raise InvalidOp(f"input {position} is missing")
+        return found
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.tensor(position) for position in range(max(len(self.inputs), 1))]
+
+    def __getitem__(self, position: int) -> Value:
+        return self.tensor(position).value
+
+    def optional(self, position: int) -> Value | None:
+        return self[position] if self.has(position) else None
+
+    def known(self, position: int) -> Array | None:
+        """An input's contents, if they are known at compile time."""
+        found = self._contents(position)
+        return found if isinstance(found, np.ndarray) and found.dtype != object else None
+
+    def array(self, position: int, role: str) -> Array:
+        """The contents of an input that has to be constant."""
+        found = self._required(position, role)
+        require(found.dtype != object, f"{role} must be constant, but depends on NMS")
+        return found
+
+    def dims(self, position: int, role: str) -> list[Dim]:
+        """A short list of integers, some of which may follow from the length of an NMS result."""
+        given = type_of(self[position])
+        require(given.dtype.kind in "iu" and given.size <= 2**16, f"{role} cannot be a {given}")
+        found = self._required(position, role).ravel().tolist()
+        return [each.widened() if isinstance(each, Length) else each for each in found]
+
+    def ints(self, position: int, role: str) -> tuple[int, ...]:
+        """A constant list of integers: an input, or in older opsets the attribute `role`."""
+        if not self.has(position):
+            return self.attributes.ints(role, ())
+        found = self.array(position, role)
+        require(found.dtype.kind in "iu", f"{role} must hold integers, not {found.dtype}")
+        return tuple(found.ravel().tolist())
+
+    def operand(self, position: int, operands: list[Value]) -> Expr:
+        """An input within an expression: a literal if it can be, or else the next operand."""
+        is_scalar = type_of(self[position]).size == 1
+        if is_scalar and (found := self.known(position)) is not None:
+            return Const.of(found.flat[0])
+        operands.append(self[position])
+        return Arg(len(operands) - 1)
+
+    def axis(self, default: int | None, rank: int | None = None) -> int:
+        """The attribute `axis`, counted from the front of the first input."""
+        rank = self.tensor(0).rank if rank is None else rank
+        return normalized_axes([self.attributes.int("axis", default)], rank)[0]
+
+    def _contents(self, position: int) -> Array | Unknown:
+        tensor = self.tensor(position)
+        return Unknown() if tensor.length else self.session.folder.contents(tensor.value)
+
+    def _required(self, position: int, role: str) -> Array:
+        found = self._contents(position)
+        if isinstance(found, Unknown):
+            cause = f"depends on the input {found.input!r}" if found.input else "is computed"
+            raise NeedsConstant(f"{role} must be constant, but {cause} at run time", found.input)
+        return found
+
+
+def normalized_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    for axis in axes:
+        require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    result = tuple(axis % rank for axis in axes)
+    require(len(set(result)) == len(result), f"axes {tuple(axes)} name an axis twice")
+    return result

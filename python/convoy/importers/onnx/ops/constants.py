@@ -1,0 +1,108 @@
+"""Ops that make a tensor from nothing, pass one on, or choose at compile time."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+from onnx import AttributeProto
+
+from convoy.dialect.composites import broadcast
+from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.ops import constant
+from convoy.dialect.types import BOOL, F32, I64, TensorType, Value
+from convoy.importers.onnx.boundary import constant_tensor
+from convoy.importers.onnx.lengths import Length, capacity, maximum
+from convoy.importers.onnx.loading import dtype_from_code
+from convoy.importers.onnx.node import Node
+from convoy.importers.onnx.ops.shapes import extents
+from convoy.importers.onnx.registry import Bounded, imports
+from convoy.importers.onnx.tensor import Tensor, capacities
+
+MAX_GENERATED_ELEMENTS = 2**26
+_LITERALS = {
+    "value_float": (AttributeProto.FLOAT, F32),
+    "value_floats": (AttributeProto.FLOATS, F32),
+    "value_int": (AttributeProto.INT, I64),
+    "value_ints": (AttributeProto.INTS, I64),
+}
+
+
+def require_generable(count: float) -> None:
+    """Tables that the importer computes take memory that the model's file did not pay for."""
+    limit = MAX_GENERATED_ELEMENTS
+    require(count <= limit, f"a table of {count} elements is over the limit of {limit}")
+
+
+@imports("Constant", limits="Not sparse.")
+def constant_node(node: Node) -> Tensor | Value:
+    if "value" in node.attributes:
+        array = node.session.reader.read(node.attributes.get("value", AttributeProto.TENSOR))
+        return constant_tensor(array, node.name)
+    for name, (kind, dtype) in _LITERALS.items():
+        if name in node.attributes:
+            return constant(np.array(node.attributes.get(name, kind), dtype), node.name)
+    raise InvalidOp("needs a dense, numeric value")
+
+
+@imports("ConstantOfShape", bounded=Bounded.HANDLED)
+def constant_of_shape(node: Node) -> Tensor:
+    fill = np.zeros((), F32)
+    if "value" in node.attributes:
+        fill = node.session.reader.read(node.attributes.get("value", AttributeProto.TENSOR))
+        require(fill.size == 1, "the value must have one element")
+    dims = extents(node.dims(0, "the shape"))
+    scalar = constant_tensor(fill.reshape((1,) * len(dims)))
+    result = Tensor.of(broadcast(scalar.value, capacities(dims)), dims)
+    return dataclasses.replace(result, half=scalar.half)
+
+
+@imports("Range", limits="Constant operands; `limit` may follow from NMS.", bounded=Bounded.HANDLED)
+def range_node(node: Node) -> Tensor:
+    require(all(math.prod(each.shape) == 1 for each in node.tensors), "needs scalar operands")
+    start, step = node.array(0, "start").flat[0], node.array(2, "delta").flat[0]
+    require(step != 0, "delta must not be zero")
+    if start.dtype.kind == "f":
+        count = max(math.ceil(float(node.array(1, "limit").flat[0] - start) / float(step)), 0)
+        length: int | Length = count
+    else:
+        length = maximum(0 - (int(start) - node.dims(1, "limit")[0]) // int(step), 0)
+    require_generable(capacity(length))
+    values = start + np.arange(capacity(length), dtype=start.dtype) * step
+    return Tensor.of(constant(values.astype(start.dtype), node.name), [length])
+
+
+@imports("EyeLike")
+def eye_like(node: Node) -> Tensor:
+    source = node.tensor(0)
+    require(source.rank == 2, "the input must be a matrix")
+    code = node.attributes.int("dtype", 0)
+    result = TensorType.of(source.shape, dtype_from_code(code) if code else source.dtype)
+    require_generable(result.size)
+    rows, columns = source.shape
+    return constant_tensor(np.eye(rows, columns, node.attributes.int("k", 0), result.dtype))
+
+
+@imports("Identity", bounded=Bounded.HANDLED)
+def identity(node: Node) -> Tensor:
+    return node.tensor(0)
+
+
+@imports("Dropout", limits="Inference only.", bounded=Bounded.HANDLED)
+def dropout(node: Node) -> list[Tensor]:
+    if node.has(2) and node.array(2, "training_mode").any():
+        require(node.has(1) and not node.array(1, "ratio").any(), "training is not supported")
+    source = node.tensor(0)
+    if node.output_count < 2:
+        return [source]
+    kept = constant(np.ones((1,) * source.rank, BOOL if node.opset >= 10 else source.dtype))
+    return [source, Tensor.of(broadcast(kept, source.shape), source.dims)]
+
+
+@imports("If", limits="The condition is constant, or follows from shapes.")
+def if_node(node: Node) -> list[Tensor]:
+    condition = node.array(0, "the condition")
+    require(condition.size == 1, "the condition must have one element")
+    branch = "then_branch" if condition.any() else "else_branch"
+    return node.run_branch(node.attributes.get(branch, AttributeProto.GRAPH))

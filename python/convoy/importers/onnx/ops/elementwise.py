@@ -1,0 +1,184 @@
+"""Arithmetic, logic, activations and casts."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+
+from convoy.dialect.errors import require
+from convoy.dialect.expr import Arg, Const, Expr, call
+from convoy.dialect.functions import cast_name
+from convoy.dialect.ops import elementwise
+from convoy.dialect.types import F16, F32, DType, Value, dtype_of, highest, lowest, shape_of
+from convoy.importers.onnx.loading import dtype_from_code
+from convoy.importers.onnx.node import Node
+from convoy.importers.onnx.registry import MICROSOFT, Bounded, imports
+from convoy.importers.onnx.tensor import Tensor
+
+NO_FLOAT64 = "Not float64."
+imports_elementwise = functools.partial(imports, bounded=Bounded.BROADCAST)
+
+_EXACT = {
+    **{name: f"{name.lower()}(x0)" for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Round")},
+    **{name: f"{name.lower()}(x0, x1)" for name in ("Add", "Sub", "Mul", "Div")},
+    **{name: f"bit_{name.lower()}(x0, x1)" for name in ("And", "Or", "Xor")},
+    **{f"Bitwise{name}": f"bit_{name.lower()}(x0, x1)" for name in ("And", "Or", "Xor")},
+    "Not": "bit_not(x0)",
+    "BitwiseNot": "bit_not(x0)",
+    "Sqrt": "sqrt(x0)",
+    "Reciprocal": "div(1, x0)",
+    "Equal": "eq(x0, x1)",
+    "Less": "lt(x0, x1)",
+    "LessOrEqual": "le(x0, x1)",
+    "Greater": "gt(x0, x1)",
+    "GreaterOrEqual": "ge(x0, x1)",
+    "IsNaN": "is_nan(x0)",
+    "Where": "where(x0, x1, x2)",
+    "Relu": "relu(x0)",
+    "PRelu": "leaky_relu(x0, x1)",
+    "HardSwish": "hard_swish(x0)",
+    "Softsign": "div(x0, add(abs(x0), 1))",
+    "LeakyRelu": "leaky_relu(x0, x1)",
+    "HardSigmoid": "hard_sigmoid(x0, x1, x2)",
+    "ThresholdedRelu": "where(gt(x0, x1), x0, 0)",
+    "Shrink": "where(lt(x0, neg(x2)), add(x0, x1), where(gt(x0, x2), sub(x0, x1), 0))",
+}
+_FUNCTIONS = "Exp Expm1 Log Log1p Erf Sigmoid Softplus Sin Cos Tan Sinh Cosh Tanh"
+_INVERSES = "Asin Acos Atan Asinh Acosh Atanh"
+_APPROXIMATED = {
+    **{name: f"{name.lower()}(x0)" for name in f"{_FUNCTIONS} {_INVERSES}".split()},
+    "Mish": "mul(x0, tanh(softplus(x0)))",
+    "Elu": "elu(x0, x1)",
+    "Selu": "mul(elu(x0, x1), x2)",
+    "Celu": "add(relu(x0), min(mul(expm1(div(x0, x1)), x1), 0))",
+    "Swish": "mul(x0, sigmoid(mul(x0, x1)))",
+}
+# Attributes with their defaults. In a formula they follow the inputs.
+_PARAMETERS = {
+    "LeakyRelu": {"alpha": 0.01},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Shrink": {"bias": 0.0, "lambd": 0.5},
+    "Selu": {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805},
+    **{name: {"alpha": 1.0} for name in ("ThresholdedRelu", "Elu", "Celu", "Swish")},
+}
+_POWERS = {
+    1: "x0",
+    2: "mul(x0, x0)",
+    3: "mul(mul(x0, x0), x0)",
+    0.5: "sqrt(x0)",
+    -0.5: "div(1, sqrt(x0))",
+    -1: "div(1, x0)",
+}
+
+
+def _apply(formula: str, parameters: Mapping[str, float], node: Node) -> Value:
+    values = [each.value for each in node.tensors]
+    literals = [Const(node.attributes.float(*each)) for each in parameters.items()]
+    arguments = [*map(Arg, range(len(values))), *literals]
+    return elementwise(Expr.parse(formula).substitute(arguments), *values)
+
+
+for _table, _limits in ((_EXACT, ""), (_APPROXIMATED, NO_FLOAT64)):
+    for _name, _formula in _table.items():
+        _translate = functools.partial(_apply, _formula, _PARAMETERS.get(_name, {}))
+        imports_elementwise(_name, limits=_limits)(_translate)
+
+
+def _chain(function: str, node: Node) -> Value:
+    values = [each.value for each in node.tensors]
+    return functools.reduce(functools.partial(elementwise, f"{function}(x0, x1)"), values)
+
+
+for _name, _function in {"Sum": "add", "Min": "min", "Max": "max"}.items():
+    imports_elementwise(_name)(functools.partial(_chain, _function))
+
+
+@imports_elementwise("Mean")
+def mean(node: Node) -> Value:
+    return elementwise(call("div", Arg(0), len(node.inputs)), _chain("add", node))
+
+
+@imports_elementwise("Gelu", limits=NO_FLOAT64)
+@imports_elementwise("Gelu", domain=MICROSOFT, limits=NO_FLOAT64)
+def gelu(node: Node) -> Value:
+    exact = node.attributes.choice("approximate", "none", "tanh") == "none"
+    return elementwise("gelu(x0)" if exact else "gelu_tanh(x0)", node[0])
+
+
+@imports_elementwise("Clip")
+def clip(node: Node) -> Value:
+    operands, dtype = [node[0]], dtype_of(node[0])
+
+    def bound(position: int, name: str, default: float) -> Expr:
+        if node.has(position):
+            require(math.prod(shape_of(node[position])) == 1, f"{name} must be a scalar")
+            return node.operand(position, operands)
+        return Const(node.attributes.float(name) if name in node.attributes else default)
+
+    low, high = bound(1, "min", lowest(dtype)), bound(2, "max", highest(dtype))
+    return elementwise(call("clip", Arg(0), low, high), *operands)
+
+
+@imports_elementwise("Pow", limits=NO_FLOAT64)
+def power(node: Node) -> Value:
+    base, exponent = node.tensor(0), node.tensor(1)
+    operands = [base.value]
+    keeps_rank = exponent.rank <= base.rank
+    if base.dtype.kind == "f" and keeps_rank:
+        argument = node.operand(1, operands)
+        if isinstance(argument, Const):
+            general = call("pow", Arg(0), float(argument.value))
+            return elementwise(_POWERS.get(argument.value, general), base.value)
+    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
+        in_floats = Expr.parse("pow(to_f32(x0), to_f32(x1))")
+        return elementwise(call(cast_name(base.dtype), in_floats), base.value, exponent.value)
+    return elementwise("pow(x0, x1)", base.value, cast(exponent.value, base.dtype))
+
+
+@imports_elementwise("Mod")
+def modulo(node: Node) -> Value:
+    if node.attributes.flag("fmod"):
+        return elementwise("fmod(x0, x1)", node[0], node[1])
+    if dtype_of(node[0]).kind != "f":
+        return elementwise("mod(x0, x1)", node[0], node[1])
+    rest = elementwise("fmod(x0, x1)", node[0], node[1])
+    signed = "where(eq(lt(x0, 0), lt(x1, 0)), x0, add(x0, x1))"
+    return elementwise(f"where(eq(x0, 0), mul(sign(x1), 0), {signed})", rest, node[1])
+
+
+@imports_elementwise("BitShift")
+def bit_shift(node: Node) -> Value:
+    left = node.attributes.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return elementwise("shl(x0, x1)" if left else "shr(x0, x1)", node[0], node[1])
+
+
+@imports_elementwise("IsInf")
+def is_infinite(node: Node) -> Value:
+    negative = -math.inf if node.attributes.flag("detect_negative", True) else math.nan
+    positive = math.inf if node.attributes.flag("detect_positive", True) else math.nan
+    either = call("bit_or", call("eq", Arg(0), negative), call("eq", Arg(0), positive))
+    return elementwise(either, node[0])
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    return value if dtype_of(value) == dtype else elementwise(f"{cast_name(dtype)}(x0)", value)
+
+
+def _cast_tensor(source: Tensor, dtype: DType) -> Tensor:
+    if dtype != F16:
+        return dataclasses.replace(source, value=cast(source.value, dtype), half=False)
+    rounded = source.value if source.half else elementwise("to_f32(to_f16(x0))", source.value)
+    return dataclasses.replace(source, value=rounded, half=True)
+
+
+@imports("Cast", bounded=Bounded.HANDLED)
+def cast_to(node: Node) -> Tensor:
+    return _cast_tensor(node.tensor(0), dtype_from_code(node.attributes.int("to")))
+
+
+@imports("CastLike", bounded=Bounded.HANDLED)
+def cast_like(node: Node) -> Tensor:
+    model = node.tensor(1)
+    return _cast_tensor(node.tensor(0), F16 if model.half and model.dtype == F32 else model.dtype)

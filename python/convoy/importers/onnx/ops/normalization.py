@@ -1,0 +1,164 @@
+"""Normalisations and softmax."""
+
+from __future__ import annotations
+
+import math
+
+from convoy.dialect import composites
+from convoy.dialect.composites import along, inverse_deviation, moments, reshape
+from convoy.dialect.errors import require
+from convoy.dialect.expr import Arg, Expr, call
+from convoy.dialect.functions import cast_name
+from convoy.dialect.ops import ArgReduce, Pool, Reduce, elementwise
+from convoy.dialect.types import Shape, Value, dtype_of, shape_of, with_extent
+from convoy.importers.onnx.node import Node, normalized_axes
+from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
+from convoy.importers.onnx.ops.movement import positions_along
+from convoy.importers.onnx.registry import Bounded, imports
+from convoy.importers.onnx.tensor import Tensor
+
+_STANDARDIZED = "mul(sub(x0, x1), x2)"
+
+
+def _epsilon(node: Node) -> float:
+    return node.attributes.float("epsilon", 1e-5)
+
+
+def _image_shape(node: Node) -> Shape:
+    shape = shape_of(node[0])
+    require(len(shape) >= 2, f"the input {shape} has no channel axis")
+    return shape
+
+
+def _vectors(node: Node, length: int) -> list[Value]:
+    """The inputs after the first, which have one element for each channel or group."""
+    for each in node.tensors[1:]:
+        require(each.shape == (length,), f"a parameter has shape {each.shape}, not ({length},)")
+    return [cast(each.value, dtype_of(node[0])) for each in node.tensors[1:]]
+
+
+def _standardize(
+    x: Value, statistics: tuple[Value, Value], scale: Value, bias: Value | None
+) -> Value:
+    """The scale and the bias stay in the op that reads `x`, so that it is read only once."""
+    if bias is None:
+        result = elementwise(f"mul({_STANDARDIZED}, x3)", x, *statistics, scale)
+    else:
+        result = elementwise(f"add(mul({_STANDARDIZED}, x3), x4)", x, *statistics, scale, bias)
+    require(shape_of(result) == shape_of(x), "the scale and the bias must broadcast to the input")
+    return result
+
+
+@imports("BatchNormalization", limits="Inference only.")
+def batch_normalization(node: Node) -> Value:
+    require(not node.attributes.flag("training_mode"), "training is not supported")
+    shape, x = _image_shape(node), node[0]
+    if not node.attributes.flag("spatial", True):  # Statistics for each pixel, before opset 9.
+        x = reshape(x, (shape[0], math.prod(shape[1:])))
+        scale, bias, mean, variance = (reshape(t.value, shape_of(x)[1:]) for t in node.tensors[1:])
+    else:
+        scale, bias, mean, variance = _vectors(node, shape[1])
+    return reshape(composites.batch_norm(x, 1, scale, bias, mean, variance, _epsilon(node)), shape)
+
+
+@imports("InstanceNormalization")
+def instance_normalization(node: Node) -> Value:
+    shape = _image_shape(node)
+    scale, bias = (along(each, 1, len(shape)) for each in _vectors(node, shape[1]))
+    statistics = moments(node[0], tuple(range(2, len(shape))), _epsilon(node))
+    return _standardize(node[0], statistics, scale, bias)
+
+
+@imports("GroupNormalization")
+def group_normalization(node: Node) -> Value:
+    shape, groups = _image_shape(node), node.attributes.int("num_groups")
+    batch, channels, *image = shape
+    require(
+        groups > 0 and channels % groups == 0, f"cannot put {channels} channels in {groups} groups"
+    )
+    x = reshape(node[0], (batch, groups, channels // groups, math.prod(image)))
+    # Before opset 21 the parameters were for each group.
+    length = groups if node.opset < 21 and shape_of(node[1]) == (groups,) else channels
+    scale, bias = (reshape(v, (1, groups, length // groups, 1)) for v in _vectors(node, length))
+    return reshape(_standardize(x, moments(x, (2, 3), _epsilon(node)), scale, bias), shape)
+
+
+def _trailing_axes(node: Node, default: int) -> tuple[int, ...]:
+    return tuple(range(node.axis(default), node.tensor(0).rank))
+
+
+@imports("LayerNormalization")
+def layer_normalization(node: Node) -> list[Value]:
+    statistics = moments(node[0], _trailing_axes(node, -1), _epsilon(node))
+    return [_standardize(node[0], statistics, node[1], node.optional(2)), *statistics]
+
+
+@imports("RMSNormalization")
+def rms_normalization(node: Node) -> Value:
+    squares = Reduce(elementwise("mul(x0, x0)", node[0]), "mean", _trailing_axes(node, -1)).build()
+    factor = inverse_deviation(squares, _epsilon(node))
+    return elementwise("mul(mul(x0, x1), x2)", node[0], factor, node[1])
+
+
+@imports("MeanVarianceNormalization")
+def mean_variance_normalization(node: Node) -> Value:
+    axes = normalized_axes(node.attributes.ints("axes", (0, 2, 3)), node.tensor(0).rank)
+    centred = elementwise("sub(x0, x1)", node[0], Reduce(node[0], "mean", axes).build())
+    variance = Reduce(elementwise("mul(x0, x0)", centred), "mean", axes).build()
+    deviation = call("add", call("sqrt", Arg(1)), node.attributes.float("epsilon", 1e-9))
+    return elementwise(call("div", Arg(0), deviation), centred, variance)
+
+
+@imports("LpNormalization")
+def lp_normalization(node: Node) -> Value:
+    p = node.attributes.int("p", 2)
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    powers = elementwise("abs(x0)" if p == 1 else "mul(x0, x0)", node[0])
+    total = Reduce(powers, "sum", (node.axis(-1),)).build()
+    norm = total if p == 1 else elementwise("sqrt(x0)", total)
+    return elementwise("where(eq(x1, 0), 0, div(x0, x1))", node[0], norm)
+
+
+@imports("LRN", limits=NO_FLOAT64)
+def local_response_normalization(node: Node) -> Value:
+    rank, size, number = len(_image_shape(node)), node.attributes.int("size"), node.attributes.float
+    zeros = (0,) * rank
+    pads = with_extent(zeros, 1, (size - 1) // 2) + with_extent(zeros, 1, size // 2)
+    squares = elementwise("mul(x0, x0)", node[0])
+    total = Pool(squares, "sum", with_extent((1,) * rank, 1, size), pads=pads).build()
+    base = call("add", call("mul", Arg(1), number("alpha", 1e-4) / size), number("bias", 1.0))
+    beta = number("beta", 0.75)
+    usual = Expr.parse("sqrt(mul(x0, sqrt(x0)))").substitute([base])
+    divisor = usual if beta == 0.75 else call("pow", base, beta)
+    return elementwise(call("div", Arg(0), divisor), node[0], total)
+
+
+def softmax_axes(node: Node, opset: int) -> tuple[int, ...]:
+    """Before opset 13 the input was flattened to a matrix at `axis`."""
+    return (node.axis(-1),) if opset >= 13 else _trailing_axes(node, 1)
+
+
+def _softmax(node: Node, *, log: bool) -> Tensor:
+    source, axes = node.tensor(0), softmax_axes(node, node.opset)
+    source.require_static(axes)
+    return Tensor.of(composites.softmax(source.value, axes, log=log), source.dims)
+
+
+@imports("Softmax", limits=NO_FLOAT64, bounded=Bounded.HANDLED)
+def softmax(node: Node) -> Tensor:
+    return _softmax(node, log=False)
+
+
+@imports("LogSoftmax", limits=NO_FLOAT64, bounded=Bounded.HANDLED)
+def log_softmax(node: Node) -> Tensor:
+    return _softmax(node, log=True)
+
+
+@imports("Hardmax")
+def hardmax(node: Node) -> Value:
+    shape, axes = shape_of(node[0]), softmax_axes(node, node.opset)
+    first, end = axes[0], axes[-1] + 1
+    merged = (*shape[:first], math.prod(shape[first:end]), *shape[end:])
+    best = ArgReduce(reshape(node[0], merged), "max", first).build()
+    is_best = call(cast_name(dtype_of(node[0])), Expr.parse("eq(x0, x1)"))
+    return reshape(elementwise(is_best, best, positions_along(first, merged)), shape)

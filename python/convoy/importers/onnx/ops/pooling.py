@@ -1,0 +1,78 @@
+"""Pools."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from convoy.dialect.errors import require
+from convoy.dialect.expr import Arg, call
+from convoy.dialect.ops import Pool, Reduce, elementwise
+from convoy.dialect.types import Value, ceil_div, shape_of
+from convoy.dialect.window import Window
+from convoy.importers.onnx.node import Node
+from convoy.importers.onnx.ops.elementwise import NO_FLOAT64
+from convoy.importers.onnx.ops.windows import pads_of, sliding_windows
+from convoy.importers.onnx.registry import imports
+
+
+def _rounded_up(window: Window, extent: int) -> Window:
+    """`ceil_mode` adds a last, partial window, unless it would start in the padding."""
+    count = ceil_div(window.before + extent + window.after - window.span, window.stride) + 1
+    if (count - 1) * window.stride >= window.before + extent:
+        count -= 1
+    return dataclasses.replace(window, after=max(window.reach(count) - window.before - extent, 0))
+
+
+def pool(node: Node, x: Value, kind: str) -> Value:
+    image = shape_of(x)[2:]
+    declared = used = sliding_windows(node, node.attributes.ints("kernel_shape"), image)
+    if node.attributes.flag("ceil_mode"):
+        used = tuple(map(_rounded_up, declared, image))
+    declared, used = ((Window(), Window(), *each) for each in (declared, used))
+    counted = pads_of(declared) if node.attributes.flag("count_include_pad") else ()
+    strides, dilations = tuple(w.stride for w in used), tuple(w.dilation for w in used)
+    return Pool(
+        x,
+        kind,
+        tuple(window.size for window in used),
+        strides=strides if max(strides) > 1 else (),
+        dilations=dilations if max(dilations) > 1 else (),
+        pads=pads_of(used) if any(pads_of(used)) else (),
+        counted_pads=counted if any(counted) else (),
+    ).build()
+
+
+def global_pool(x: Value, kind: str) -> Value:
+    rank = len(shape_of(x))
+    require(rank >= 3, f"the input {shape_of(x)} has no spatial axis")
+    return Reduce(x, kind, tuple(range(2, rank))).build()
+
+
+@imports("MaxPool", limits="No `Indices` output.")
+def max_pool(node: Node) -> Value:
+    return pool(node, node[0], "max")
+
+
+@imports("AveragePool")
+def average_pool(node: Node) -> Value:
+    return pool(node, node[0], "mean")
+
+
+@imports("GlobalMaxPool")
+def global_max_pool(node: Node) -> Value:
+    return global_pool(node[0], "max")
+
+
+@imports("GlobalAveragePool")
+def global_average_pool(node: Node) -> Value:
+    return global_pool(node[0], "mean")
+
+
+@imports("LpPool", "GlobalLpPool", limits=NO_FLOAT64)
+def norm_pool(node: Node) -> Value:
+    p = node.attributes.int("p", 2)
+    require(p > 0, "p must be positive")
+    power = "mul(x0, x0)" if p == 2 else call("pow", call("abs", Arg(0)), float(p))
+    powers, is_global = elementwise(power, node[0]), "kernel_shape" not in node.attributes
+    total = global_pool(powers, "sum") if is_global else pool(node, powers, "sum")
+    return elementwise("sqrt(x0)" if p == 2 else call("pow", Arg(0), 1 / p), total)

@@ -1,0 +1,145 @@
+"""Checks on a model's structure, which run before anything is built."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto
+
+from convoy.dialect.errors import InvalidOp, require
+from convoy.importers.onnx.loading import text
+from convoy.importers.onnx.registry import NEWEST_OPSET, OLDEST_OPSET, REGISTRY
+
+MAX_NODES = 100_000
+MAX_NESTING = 32
+_NAMES_SHOWN = 5
+
+FunctionKey: TypeAlias = tuple[str, str, str]
+Functions: TypeAlias = Mapping[FunctionKey, FunctionProto]
+
+
+def domain_of(item: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if item.domain == "ai.onnx" else text(item.domain)
+
+
+def function_key(node: NodeProto) -> FunctionKey:
+    return domain_of(node), node.op_type, node.overload
+
+
+def display_name(node: NodeProto) -> str:
+    """An unnamed node goes by its op and its first output, which no other node has."""
+    return text(node.name) or f"{text(node.op_type)}:{text(next(iter(node.output), ''))}"
+
+
+def _subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.type == AttributeProto.GRAPH]
+
+
+def check_size(nodes: Sequence[NodeProto], functions: Functions) -> None:
+    """Count the nodes as if every function were inlined, without inlining any."""
+    sizes: dict[FunctionKey, int] = {}
+
+    def count(body: Sequence[NodeProto], depth: int) -> int:
+        require_depth(depth)
+        total = len(body)
+        for node in body if total <= MAX_NODES else ():
+            total += sum(count(graph.node, depth + 1) for graph in _subgraphs(node))
+            if (key := function_key(node)) in functions:
+                if key not in sizes:
+                    sizes[key] = count(functions[key].node, depth + 1)
+                total += sizes[key]
+        require(total <= MAX_NODES, f"the model is over the limit of {MAX_NODES} nodes")
+        return total
+
+    count(nodes, 0)
+
+
+def require_depth(depth: int) -> None:
+    require(
+        depth <= MAX_NESTING,
+        f"functions and branches are recursive, or nested deeper than the limit of {MAX_NESTING}",
+    )
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """The names that a node reads, those of its branches included."""
+    yield from node.input
+    for graph in _subgraphs(node):
+        own = {name for inner in graph.node for name in inner.output}
+        read = [name for inner in graph.node for name in _reads(inner)]
+        yield from (name for name in read + [o.name for o in graph.output] if name not in own)
+
+
+def needed_nodes(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs depend on, in the file's order as far as that is a valid one."""
+    producers: dict[str, int] = {}
+    for number, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            require(name not in producers, f"two nodes give the value {text(name)!r}")
+            producers[name] = number
+    sources = [[producers[name] for name in _reads(node) if name in producers] for node in nodes]
+    needed = _sorted([producers[name] for name in outputs if name in producers], sources, nodes)
+    return [nodes[number] for number in _sorted(sorted(needed), sources, nodes)]
+
+
+def _sorted(
+    roots: Sequence[int], sources: Sequence[Sequence[int]], nodes: Sequence[NodeProto]
+) -> list[int]:
+    """Depth first, each node after its sources."""
+    done: dict[int, None] = {}
+    open_nodes: set[int] = set()
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        number, expanded = pending.pop()
+        if expanded:
+            done[number] = None
+        elif number not in done:
+            if number in open_nodes:
+                raise InvalidOp(f"node {display_name(nodes[number])!r} is part of a cycle")
+            open_nodes.add(number)
+            pending += [(number, True), *((source, False) for source in sources[number])]
+    return list(done)
+
+
+def check_supported(nodes: Sequence[NodeProto], functions: Functions, prefix: str) -> None:
+    """Refuse all the unsupported ops at once. A branch is checked when it is taken."""
+    found: dict[str, list[str]] = defaultdict(list)
+
+    def visit(body: Sequence[NodeProto], prefix: str) -> None:
+        for node in body:
+            domain, name = domain_of(node), prefix + display_name(node)
+            if function := functions.get(function_key(node)):
+                visit(needed_nodes(function.node, function.output), f"{name}/")
+            elif (domain, node.op_type) not in REGISTRY:
+                found[f"{domain}.{text(node.op_type)}".removeprefix(".")].append(name)
+
+    visit(nodes, prefix)
+    listed = "; ".join(f"{op!r} ({_some_nodes(names)})" for op, names in found.items())
+    require(not found, f"unsupported {'op' if len(found) == 1 else 'ops'}: {listed}")
+
+
+def _some_nodes(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    shown = ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {rest} more" if rest > 0 else "")
+    return f"{'node' if len(names) == 1 else 'nodes'} {shown}"
+
+
+def check_schema(node: NodeProto, opset: int) -> None:
+    """Hold a node of the default domain against ONNX's definition of its op."""
+    newest = onnx.defs.onnx_opset_version()
+    require(opset <= newest, f"opset {opset} is newer than the {newest} that onnx knows")
+    require(opset > 0 and onnx.defs.has(node.op_type, opset), f"is not in opset {opset}")
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    oldest = onnx.defs.get_schema(node.op_type, max(opset, OLDEST_OPSET)).since_version
+    require(
+        oldest <= schema.since_version <= NEWEST_OPSET,
+        f"opset {opset} is not supported; convert the model to {OLDEST_OPSET} to {NEWEST_OPSET}",
+    )
+    count = len(node.input)
+    require(schema.min_input <= count <= schema.max_input, f"cannot have {count} inputs")
+    known = schema.attributes if node.attribute else {}
+    for attribute in node.attribute:
+        require(attribute.name in known, f"has no attribute {text(attribute.name)!r}")
