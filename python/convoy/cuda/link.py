@@ -1,0 +1,72 @@
+"""A `CudaProgram` and the C launcher, linked into a library."""
+
+import struct
+from collections.abc import Iterable
+from itertools import accumulate
+
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.cuda_program import CudaProgram, Pointer, Space
+from convoy.lowering.target import CudaTarget, host_arch
+from convoy.signature import Signature
+from convoy.toolchain.clang import RUNTIME_DIRECTORY, compile_c
+from convoy.toolchain.library import Library, StepNote, describing_object, link_library
+from convoy.toolchain.linker import Objects
+
+LIBC_IMPORTS = ("calloc", "free", "dlopen", "dlsym")
+"""All that a CUDA library takes from libc."""
+
+_STATUS_BYTES = 4
+
+
+def link_cuda(program: CudaProgram, signature: Signature, target: CudaTarget) -> Library:
+    arch = host_arch()
+    if arch not in ("x86_64", "aarch64"):
+        raise ConvoyError("a CUDA library can only be compiled on 64-bit Linux")
+    notes = [StepNote(each.layers, each.algorithm, each.flops) for each in program.launches]
+    core = (
+        describing_object(arch, signature, notes, _tables(program, signature, target)),
+        compile_c(RUNTIME_DIRECTORY / "cuda.c", arch),
+    )
+    return link_library(arch, Objects(core), program.weights, LIBC_IMPORTS)
+
+
+def _tables(program: CudaProgram, signature: Signature, target: CudaTarget) -> dict[str, bytes]:
+    """The data that runtime/cuda_plan.h declares."""
+    tensors = signature.inputs + signature.output_buffers
+    buffers = [(max(program.arena_bytes, _STATUS_BYTES), 1), (program.weights.size, 1)]
+    buffers += [(tensor.nbytes, tensor.dtype.itemsize) for tensor in tensors]
+    pointers = [pointer for launch in program.launches for pointer in launch.arguments]
+    arguments = [(_buffer_index(pointer, signature), pointer.offset) for pointer in pointers]
+    names = [launch.kernel.encode() + b"\0" for launch in program.launches]
+
+    counts = (len(signature.inputs), len(signature.output_buffers), len(names), len(pointers))
+    plan = struct.pack("<5i", target.sm, *counts)
+    name_offsets = accumulate(map(len, names), initial=0)
+    first_arguments = accumulate((len(each.arguments) for each in program.launches), initial=0)
+    for launch, name, first in zip(program.launches, name_offsets, first_arguments, strict=False):
+        most = max(each.shared_bytes for each in program.launches if each.kernel == launch.kernel)
+        extents = (*launch.grid, *launch.block)
+        plan += struct.pack("<10I", name, *extents, launch.shared_bytes, most, first)
+    return {
+        "convoy_plan": plan,
+        "convoy_buffers": _pairs(buffers),
+        "convoy_arguments": _pairs(arguments),
+        "convoy_kernel_names": b"".join(names),
+        "convoy_ptx": program.ptx.encode() + b"\0",
+    }
+
+
+def _buffer_index(pointer: Pointer, signature: Signature) -> int:
+    first, count = {
+        Space.ARENA: (0, 1),
+        Space.WEIGHTS: (1, 1),
+        Space.INPUT: (2, len(signature.inputs)),
+        Space.OUTPUT: (2 + len(signature.inputs), len(signature.output_buffers)),
+    }[pointer.space]
+    if not 0 <= pointer.index < count:
+        raise ConvoyError(f"a launch takes {pointer}, which the signature does not have")
+    return first + pointer.index
+
+
+def _pairs(pairs: Iterable[tuple[int, int]]) -> bytes:
+    return b"".join(struct.pack("<2q", *pair) for pair in pairs)
