@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
@@ -29,12 +30,23 @@ class Pointer:
     base: ir.Value
     dtype: DType
     offset: Index = Index()  # noqa: RUF009
+    base_alignment: int = 1
+    """In bytes. A GPU loads a vector at once only if it is known to be aligned."""
 
     def __add__(self, elements: IndexLike) -> Pointer:
-        return Pointer(self.base, self.dtype, self.offset + elements)
+        return type(self)(self.base, self.dtype, self.offset + elements, self.base_alignment)
 
     def as_type(self, dtype: DType) -> Pointer:
-        return Pointer(self.address(), dtype)
+        return Pointer(self.address(), dtype, base_alignment=self._alignment(self.offset))
+
+    @property
+    def alignment(self) -> int:
+        """The bytes that the first lane's address is known to be a multiple of."""
+        return self._alignment(self.offset)
+
+    def _alignment(self, at: Index) -> int:
+        step = math.gcd(at.constant, *(factor for _, factor in at.terms)) * self.dtype.itemsize
+        return math.gcd(self.base_alignment, step)
 
     def address(self) -> ir.Value:
         """Each term is a step of its own, so that the outer ones are shared and hoisted."""
@@ -60,7 +72,7 @@ class Pointer:
             return replace(self, dtype=U8).load(offset).to(BOOL)
         if _is_contiguous(at):
             address = Pointer(self.base, self.dtype, at).address()
-            aligned = alignment or self.dtype.itemsize
+            aligned = alignment or max(self._alignment(at), self.dtype.itemsize)
             return Val(
                 llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
             )
@@ -78,9 +90,8 @@ class Pointer:
             replace(self, dtype=U8).store(offset, value.to(U8))
         elif _is_contiguous(at):
             address = Pointer(self.base, self.dtype, at).address()
-            llvm.store(
-                value.splat(at.lanes).ir, address, alignment=alignment or self.dtype.itemsize
-            )
+            aligned = alignment or max(self._alignment(at), self.dtype.itemsize)
+            llvm.store(value.splat(at.lanes).ir, address, alignment=aligned)
         else:
             for lane in range(at.lanes):
                 Pointer(self.base, self.dtype).store(at.lane(lane), value.lane(lane))
