@@ -39,18 +39,20 @@ def matmul(node: Node) -> Tensor:
 
 def general_product(node: Node, left: Value, right: Value, addend: Value | None) -> Value:
     """`alpha * left @ right + beta * addend`, with the node's transpositions."""
-    require(len(shape_of(left)) == len(shape_of(right)) == 2, "A and B must be matrices")
-    left = transpose(left, (1, 0)) if node.attributes.flag("transA") else left
+    rank = len(shape_of(left))
+    require(rank and len(shape_of(right)) == 2, "B must be a matrix, and A at least a vector")
+    if node.attributes.flag("transA") and rank > 1:
+        left = transpose(left, (*range(rank - 2), rank - 1, rank - 2))
     right = transpose(right, (1, 0)) if node.attributes.flag("transB") else right
     alpha, beta = node.attributes.float("alpha", 1.0), node.attributes.float("beta", 1.0)
     columns = shape_of(right)[1]
     if addend is None or beta == 0:
         addends = []
-    elif alpha == beta == 1 and shape_of(addend) in ((columns,), (1, columns)):
+    elif alpha == beta == 1 and rank > 1 and shape_of(addend) in ((columns,), (1, columns)):
         return MatMul(left, right, reshape(addend, (columns,))).build()
     else:
         addends = [addend]
-    product = MatMul(left, right).build()
+    product = multiply(left, right)
     if alpha == 1 and not addends:
         return product
     result = elementwise(_scaled_sum(product, (alpha, beta)[: 1 + len(addends)]), product, *addends)

@@ -102,7 +102,8 @@ def rms_normalization(node: Node) -> Value:
 
 @imports("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node) -> Value:
-    axes = normalized_axes(node.attributes.ints("axes", (0, 2, 3)), node.tensor(0).rank)
+    rank = node.tensor(0).rank
+    axes = normalized_axes(node.attributes.ints("axes", (0, 2, 3)) or range(rank), rank)
     centred = elementwise("sub(x0, x1)", node[0], Reduce(node[0], "mean", axes).build())
     variance = Reduce(elementwise("mul(x0, x0)", centred), "mean", axes).build()
     deviation = call("add", call("sqrt", Arg(1)), node.attributes.float("epsilon", 1e-9))
