@@ -162,8 +162,17 @@ class Semantics(Protocol[T]):
     def apply(self, function: str, arguments: Sequence[T]) -> T: ...
 
 
-def interpret(expr: Expr, arguments: Sequence[T], semantics: Semantics[T]) -> T:
-    result = _interpret(expr, arguments, semantics, {})
+# Is offered each call first, with its bare numbers still visible. None leaves it to the semantics.
+Shortcut = Callable[[str, Sequence[T | Const]], T | None]
+
+
+def interpret(
+    expr: Expr,
+    arguments: Sequence[T],
+    semantics: Semantics[T],
+    shortcut: Shortcut[T] = lambda function, values: None,
+) -> T:
+    result = _interpret(expr, arguments, semantics, shortcut, {})
     return _typed([result], semantics)[0]
 
 
@@ -171,6 +180,7 @@ def _interpret(
     expr: Expr,
     arguments: Sequence[T | Const],
     semantics: Semantics[T],
+    shortcut: Shortcut[T],
     known: dict[Expr, T | Const],
 ) -> T | Const:
     if isinstance(expr, Arg):
@@ -182,9 +192,11 @@ def _interpret(
     if expr not in known:
         function, count = expr.function, arity(expr.function)
         require(len(expr.arguments) == count, f"{function} takes {count} arguments")
-        values = [_interpret(each, arguments, semantics, known) for each in expr.arguments]
-        if function in DERIVED:
-            known[expr] = _interpret(DERIVED[function], values, semantics, {})
+        values = [_interpret(a, arguments, semantics, shortcut, known) for a in expr.arguments]
+        if (quick := shortcut(function, values)) is not None:
+            known[expr] = quick
+        elif function in DERIVED:
+            known[expr] = _interpret(DERIVED[function], values, semantics, shortcut, {})
         else:
             split = int(function == "where")
             typed = _typed(values[:split], semantics) + _typed(values[split:], semantics)

@@ -34,6 +34,8 @@ class Atom:
     lanes: int = 1
     # Older atoms belong to outer loops. Summing them first lets LLVM hoist the partial sums.
     age: tuple[int, ...] = field(default_factory=lambda: (next(_SERIALS),))
+    division: tuple[Index, int] | None = None
+    """The dividend and the divisor, if this is a quotient."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,11 @@ class Index:
     @property
     def has_vector_atom(self) -> bool:
         return any(atom.lanes > 1 for atom, _ in self.terms)
+
+    @property
+    def offsets(self) -> list[int]:
+        """The constant part of each lane."""
+        return [self.constant + each for each in self.spread or (0,)]
 
     @property
     def low(self) -> int:
@@ -157,8 +164,7 @@ class Index:
 
     def value(self) -> Val:
         """Emit the index as an integer, or as a vector of them."""
-        dtype = scope.index_dtype()
-        offsets = [self.constant + each for each in self.spread or (0,)]
+        dtype, offsets = scope.index_dtype(), self.offsets
         if not self.terms:
             return constant(offsets, dtype)
         if any(offsets):
@@ -189,6 +195,8 @@ class Index:
         other = Index.of(bound)
         if self.low >= other.high or other.low >= self.high:
             return self if self.low >= other.high else other
+        if not self.terms and other.is_constant:
+            return Index.per_lane(max(each, other.constant) for each in self.offsets)
         value = larger(self.value(), other.value())
         return Index.from_value(value, max(self.low, other.low), max(self.high, other.high))
 
@@ -196,6 +204,8 @@ class Index:
         other = Index.of(bound)
         if self.high <= other.low or other.high <= self.low:
             return self if self.high <= other.low else other
+        if not self.terms and other.is_constant:
+            return Index.per_lane(min(each, other.constant) for each in self.offsets)
         value = smaller(self.value(), other.value())
         return Index.from_value(value, min(self.low, other.low), min(self.high, other.high))
 
@@ -230,7 +240,8 @@ def _quotient(dividend: Index, divisor: int) -> Index:
 
     def make() -> Atom:
         age = (*dividend.terms[-1][0].age, next(_SERIALS))
-        return Atom(emit, dividend.low // divisor, dividend.high // divisor, dividend.lanes, age)
+        low, high = dividend.low // divisor, dividend.high // divisor
+        return Atom(emit, low, high, dividend.lanes, age, (dividend, divisor))
 
     return Index.from_atom(scope.at_entry(("quotient", dividend, divisor), make))
 

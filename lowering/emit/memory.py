@@ -15,12 +15,12 @@ from convoy.dialect.types import BOOL, I32, U8, DType, Shape, dense_strides
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
 from convoy.lowering.emit.index import Index, IndexLike, all_of, linear, unravel, vector_at
+from convoy.lowering.emit.lanes import consecutive_lanes, covering_runs, picked
 from convoy.lowering.emit.value import Val, constant, from_lanes, register_type, select
 
 Indices: TypeAlias = Sequence[IndexLike]
 
 _DYNAMIC = -(2**31)  # How getelementptr marks an index that is an operand.
-_MAX_SHUFFLED_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ class Pointer:
                 llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
             )
         origin = Pointer(self.base, self.dtype)
-        low, high = min(at.spread, default=0), max(at.spread, default=0)
-        if at.has_vector_atom or high - low >= _MAX_SHUFFLED_VECTORS * lanes:
+        if at.has_vector_atom:
             return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
-        stretch = origin.load(vector_at(at.lane(0) + low, high - low + 1))
-        return stretch.shuffle([each - low for each in at.spread])
+        runs = covering_runs(at.spread)
+        pieces = [origin.load(vector_at(at.lane(0) + run.start, len(run))) for run in runs]
+        return picked(pieces, runs, at.spread)
 
     def store(self, offset: IndexLike, value: Val, *, alignment: int | None = None) -> None:
         assert value.dtype == self.dtype, f"storing {value.dtype} as {self.dtype}"
@@ -93,8 +93,10 @@ class Pointer:
             aligned = alignment or max(self._alignment(at), self.dtype.itemsize)
             llvm.store(value.splat(at.lanes).ir, address, alignment=aligned)
         else:
-            for lane in range(at.lanes):
-                Pointer(self.base, self.dtype).store(at.lane(lane), value.lane(lane))
+            apart = range(0, 2 * at.lanes, 2)
+            for run in consecutive_lanes(apart if at.has_vector_atom else at.spread):
+                piece = value.shuffle(run) if value.lanes > 1 else value
+                Pointer(self.base, self.dtype).store(vector_at(at.lane(run.start), len(run)), piece)
 
     def prefetch(self, offset: IndexLike = 0) -> None:
         """Ask for a cache line early. The address need not be valid."""
@@ -206,7 +208,7 @@ def read_padded(source: Source, indices: Indices, fill: Val) -> Val:
         return [select(inside, source[[index.clamped(extent) for index, extent in axes]], fill)]
 
     straddling = [i for i, extent in axes if i.lanes > 1 and (i.low < 0 or i.high >= extent)]
-    if not straddling or any(index.has_vector_atom for index, _ in axes):
+    if not any(i.terms for i in straddling) or any(index.has_vector_atom for index, _ in axes):
         return guarded()[0]
     # Clamping lane by lane scatters the load, so only vectors across an edge pay for it.
     whole = all_of(

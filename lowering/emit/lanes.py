@@ -1,0 +1,119 @@
+"""Moving values between lanes: joins, transpositions and horizontal steps."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from mlir.dialects import vector
+
+from convoy.dialect.types import BOOL
+from convoy.lowering.emit.value import Val, from_lanes, register_type
+
+# Elements at most this far apart are cheaper to load together than one by one.
+_MAX_GAP = 4
+_MAX_TRANSPOSED_SIDE = 16
+_SHUFFLE_UNIT_BYTES = 16  # Shuffles that stay within such a part of a register are the cheap ones.
+
+
+def any_lane(mask: Val) -> Val:
+    if mask.lanes == 1:
+        return mask
+    return Val(vector.reduction(register_type(BOOL), vector.CombiningKind.OR, mask.ir), BOOL)
+
+
+def joined(pieces: Sequence[Val]) -> Val:
+    """The lanes of all the pieces, one after another."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if all(piece.lanes == 1 for piece in pieces):
+        return from_lanes(pieces)
+    middle = 1 << (len(pieces) - 1).bit_length() - 1
+    first, second = joined(pieces[:middle]), joined(pieces[middle:])
+    width = max(first.lanes, second.lanes)
+    picks = [*range(first.lanes), *range(width, width + second.lanes)]
+    return _widened(first, width).shuffle(picks, _widened(second, width))
+
+
+def _widened(value: Val, lanes: int) -> Val:
+    """Add lanes whose contents do not matter."""
+    if value.lanes == 1:
+        return value.splat(lanes)
+    return value.shuffle([*range(value.lanes), *[-1] * (lanes - value.lanes)])
+
+
+def fold_lanes(
+    values: Sequence[Val], merge: Callable[[Sequence[Val], Sequence[Val]], Sequence[Val]]
+) -> list[Val]:
+    """Merge halves until one lane is left. The values have one width."""
+    lanes = values[0].lanes
+    if lanes == 1:
+        return list(values)
+
+    def part(first: int, end: int) -> list[Val]:
+        return [each.shuffle(range(first, end)) for each in values]
+
+    half = 1 << (lanes - 1).bit_length() - 1
+    if 2 * half == lanes:
+        return fold_lanes(merge(part(0, half), part(half, lanes)), merge)
+    return list(merge(fold_lanes(part(0, half), merge), fold_lanes(part(half, lanes), merge)))
+
+
+def transposed(rows: Sequence[Val]) -> list[Val]:
+    """The columns of a square of registers whose side is a power of two."""
+    side, current = len(rows), list(rows)
+    unit = min(side, _SHUFFLE_UNIT_BYTES // rows[0].dtype.itemsize)
+
+    def exchange(distance: int, low: list[int], high: list[int]) -> None:
+        for row in (row for row in range(side) if not row & distance):
+            a, b = current[row], current[row + distance]
+            current[row], current[row + distance] = a.shuffle(low, b), a.shuffle(high, b)
+
+    for distance in (side >> step for step in range(1, side.bit_length())):
+        if distance >= unit:
+            low = [i - distance + side if i & distance else i for i in range(side)]
+            exchange(distance, low, [each + distance for each in low])
+        else:
+            low = [i - i % unit + i % unit // 2 + i % 2 * side for i in range(side)]
+            exchange(distance, low, [each + unit // 2 for each in low])
+    return current
+
+
+def covering_runs(offsets: Sequence[int]) -> list[range]:
+    """Few stretches of memory that hold all the offsets, and reach no further than they do."""
+    runs: list[range] = []
+    for offset in sorted(set(offsets)):
+        if runs and offset - runs[-1][-1] <= _MAX_GAP:
+            runs[-1] = range(runs[-1].start, offset + 1)
+        else:
+            runs.append(range(offset, offset + 1))
+    return runs
+
+
+def consecutive_lanes(offsets: Sequence[int]) -> list[range]:
+    """Group the lanes whose offsets count up by one."""
+    breaks = [lane for lane in range(1, len(offsets)) if offsets[lane] != offsets[lane - 1] + 1]
+    return [range(*pair) for pair in itertools.pairwise([0, *breaks, len(offsets)])]
+
+
+def picked(pieces: Sequence[Val], runs: Sequence[range], offsets: Sequence[int]) -> Val:
+    """The vector of the elements at `offsets`, where each piece holds the elements of its run."""
+    places = {offset: place for place, offset in enumerate(itertools.chain(*runs))}
+    picks = [places[offset] for offset in offsets]
+    width = next((lane for lane, pick in enumerate(picks) if pick == 1), 0)
+    height = len(picks) // max(width, 1)
+    is_transposition = (
+        min(width, height) > _MAX_GAP - 1
+        and max(width, height) <= _MAX_TRANSPOSED_SIDE
+        and picks == [x * height + y for y in range(height) for x in range(width)]
+        and len(places) == len(picks)
+    )
+    if not is_transposition:
+        return joined(pieces).shuffle(picks)
+    if len(pieces) != width or any(piece.lanes != height for piece in pieces):
+        whole = joined(pieces)
+        pieces = [whole.shuffle(range(x * height, (x + 1) * height)) for x in range(width)]
+    side = 1 << (max(width, height) - 1).bit_length()
+    square = [_widened(piece, side) for piece in pieces]
+    columns = transposed(square + square[-1:] * (side - width))
+    return joined([column.shuffle(range(width)) for column in columns[:height]])

@@ -1,0 +1,109 @@
+"""Computes a value inside the kernel that reads it, where that is cheaper than storing it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable
+
+from convoy.dialect import ops
+from convoy.dialect.op import Op, producer, users
+from convoy.dialect.types import Array, Value, shape_of, type_of
+from convoy.lowering.emit.control import only_if
+from convoy.lowering.emit.lanes import any_lane
+from convoy.lowering.emit.memory import Source
+from convoy.lowering.emit.value import Val
+from convoy.lowering.formulas.catalog import POINTWISE, formula_of
+from convoy.lowering.formulas.formula import Operands
+from convoy.lowering.kernel import Kernel
+from convoy.lowering.placement import Placement
+from convoy.lowering.program import Status
+
+MAX_FORMULAS_IN_A_KERNEL = 12
+
+_GATHERS = ops.Gather | ops.GatherElements | ops.GatherND
+
+
+def is_pointwise(op: Op) -> bool:
+    """Whether the op's formula has no reduction, so that its result could be inlined."""
+    return type(op) in POINTWISE
+
+
+def inlined_values(candidates: Iterable[Op]) -> set[Value]:
+    """The results to compute inside their one reader. Both must be among these ops, in order."""
+    listed = list(candidates)
+    operations = {op.operation for op in listed}
+    sizes = dict.fromkeys(operations, 1)
+    inlined = set()
+    for op in filter(is_pointwise, listed):
+        readers = users(op.result)
+        reader = readers[0] if len(readers) == 1 else None
+        if reader is None or reader.operation not in operations or not _pays(op, reader):
+            continue
+        size = sizes[reader.operation] + sizes[op.operation] * _copies(reader, op.result)
+        if size <= MAX_FORMULAS_IN_A_KERNEL:
+            sizes[reader.operation] = size
+            inlined.add(op.result)
+    return inlined
+
+
+def _pays(op: Op, reader: Op) -> bool:
+    """No element may be computed twice, and no check of an index may be skipped."""
+    size, reads = type_of(op.result).size, _reads(reader, op.result)
+    if isinstance(op, _GATHERS) and not isinstance(reader, ops.Elementwise | ops.Reduce):
+        return False
+    return 0 < reads <= size
+
+
+def _reads(reader: Op, value: Value) -> float:
+    """How many elements of the value the reader's formula asks for."""
+    results = type_of(reader.result).size
+    if isinstance(reader, ops.Reduce | ops.ArgReduce) and value == reader.input:
+        return type_of(value).size * reader.operands.count(value)
+    if isinstance(reader, ops.Pool) and value == reader.input:
+        return results * math.prod(reader.window) * reader.operands.count(value)
+    if isinstance(reader, ops.Fusable) and reader.operands.count(value) > reader.extras.count(
+        value
+    ):
+        return math.inf
+    if isinstance(reader, ops.Pad | ops.LayoutTransform) and shape_of(value):
+        return type_of(value).size
+    return results * _copies(reader, value)
+
+
+def _copies(reader: Op, value: Value) -> int:
+    """How often the reader's formula repeats the code of its operand."""
+    if isinstance(reader, ops.Resize) and reader.mode == "linear":
+        return 1 << len(reader.resized_axes)
+    if isinstance(reader, ops.GatherND) and value == reader.indices:
+        return shape_of(value)[-1]
+    return 2 if isinstance(reader, ops.Pad | ops.Pool) else 1
+
+
+def fused_ops(op: Op, inlined: Collection[Value]) -> list[Op]:
+    """The ops whose results are inlined into this one, and last the op itself."""
+    makers = (producer(value) for value in dict.fromkeys(op.operands) if value in inlined)
+    return [*(each for maker in makers if maker for each in fused_ops(maker, inlined)), op]
+
+
+class KernelOperands(Operands):
+    """Operands in a kernel's memory, or computed on demand if they are `inlined`."""
+
+    def __init__(self, kernel: Kernel, placement: Placement, inlined: Collection[Value]) -> None:
+        self.kernel, self.placement, self.inlined = kernel, placement, inlined
+
+    def __getitem__(self, value: Value) -> Source:
+        maker = producer(value) if value in self.inlined else None
+        return formula_of(maker, self) if maker else self.kernel.tensor(self.placement[value])
+
+    def constant(self, array: Array) -> Source:
+        return self.kernel.constant(array)
+
+    def check_index(self, is_out_of_range: Val) -> None:
+        for _ in only_if(any_lane(is_out_of_range)):
+            self.kernel.fail(Status.INDEX_OUT_OF_RANGE)
+
+
+def source_of(
+    value: Value, kernel: Kernel, placement: Placement, inlined: Collection[Value]
+) -> Source:
+    return KernelOperands(kernel, placement, inlined)[value]
