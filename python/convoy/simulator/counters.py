@@ -16,7 +16,7 @@ class Counters:
     """Each counts once for its block."""
     matrix_instructions: int = 0
     load_bytes: int = 0
-    """Of global memory, as are the next three. Each lane's bytes count, even if lanes share them."""
+    """Of global memory, as are the next three. Bytes that lanes share count for each."""
     load_sectors: int = 0
     """The distinct 32-byte sectors of each instruction, summed."""
     store_bytes: int = 0

@@ -152,10 +152,20 @@ _FLOATS = [
 ]
 
 _RELATIONS = {
-    **{"eq": "a == b", "ne": "a < b || a > b", "num": "a == a && b == b"},
-    **{"lt|lo": "a < b", "le|ls": "a <= b", "gt|hi": "a > b", "ge|hs": "a >= b"},
-    **{"equ": "!(a < b || a > b)", "neu": "a != b", "nan": "a != a || b != b"},
-    **{"ltu": "!(a >= b)", "leu": "!(a > b)", "gtu": "!(a <= b)", "geu": "!(a < b)"},
+    "eq": "a == b",
+    "ne": "a < b || a > b",
+    "lt|lo": "a < b",
+    "le|ls": "a <= b",
+    "gt|hi": "a > b",
+    "ge|hs": "a >= b",
+    "equ": "!(a < b || a > b)",
+    "neu": "a != b",
+    "ltu": "!(a >= b)",
+    "leu": "!(a > b)",
+    "gtu": "!(a <= b)",
+    "geu": "!(a < b)",
+    "num": "a == a && b == b",
+    "nan": "a != a || b != b",
 }
 _COMPARISONS = [
     rule

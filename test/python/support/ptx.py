@@ -31,17 +31,17 @@ def kernel(body, parameters="x", before=""):
     return HEADER + before + entry(body, parameters)
 
 
-def lower(gpu_module, *first_passes):
+def lower(gpu_module, prepare=lambda module: None):
     """PTX for the text of a `gpu.module`, by upstream's passes alone."""
     from mlir import ir
     from mlir.dialects import gpu
     from mlir.passmanager import PassManager
 
     passes = (
-        *first_passes,
         "fold-memref-alias-ops,expand-strided-metadata,lower-affine,canonicalize,cse",
-        "convert-nvgpu-to-nvvm,convert-scf-to-cf",
+        "convert-nvgpu-to-nvvm,convert-scf-to-cf,convert-vector-to-llvm,convert-ub-to-llvm",
         "convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv=true},convert-nvvm-to-llvm",
+        "convert-math-to-llvm",
         "canonicalize,cse,reconcile-unrealized-casts",
     )
     pipeline = (
@@ -51,6 +51,7 @@ def lower(gpu_module, *first_passes):
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
         module = ir.Module.parse(f"gpu.module @kernels {{ {gpu_module} }}")
+        prepare(module)
         PassManager.parse(pipeline).run(module.operation)
         objects = ir.ArrayAttr(module.body.operations[0].attributes["objects"])
         return bytes(gpu.ObjectAttr(objects[0]).object).decode().rstrip("\0")
