@@ -1,0 +1,86 @@
+"""The canonical form of a graph."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convoy.dialect.expr import Arg
+from convoy.dialect.functions import evaluate
+from convoy.dialect.graph import Graph
+from convoy.dialect.ops import Elementwise, Fusable, Pool, Reduce, Resize, constant
+from convoy.dialect.types import Value, shape_of, type_of
+from convoy.passes import movement, padding, slicing
+from convoy.passes.constants import splat
+from convoy.passes.cse import merge_duplicates
+from convoy.passes.driver import graph_pass, pattern, rewrite
+from convoy.passes.formula import Formula
+
+
+@pattern(Elementwise)
+def tidy_elementwise(op: Elementwise) -> Value | None:
+    if isinstance(op.expr, Arg) and len(op.inputs) == 1:
+        return op.inputs[0]
+    if all(splat(each) is not None for each in op.inputs):
+        return None  # Constant folding takes it from here.
+    formula, shape = Formula.of(op), shape_of(op.result)
+    tidy = formula.tidy()
+    if not tidy.values:
+        return constant(np.broadcast_to(evaluate(tidy.expr, []), shape))
+    return tidy.build(shape) if tidy != formula and tidy.fits else None
+
+
+@pattern(Fusable)
+def tidy_epilogue(op: Fusable) -> Value | None:
+    if isinstance(op.epilogue, Arg) and not op.extras:
+        return None
+    formula = Formula.of(op)
+    tidy = formula.tidy()
+    return tidy.as_epilogue_of(op).build() if tidy != formula and tidy.fits else None
+
+
+@pattern(Resize)
+def drop_idle_resize(op: Resize) -> Value | None:
+    return None if op.resized_axes else op.input
+
+
+@pattern(Reduce)
+def drop_idle_reduce(op: Reduce) -> Value | None:
+    is_plain = isinstance(op.epilogue, Arg) and not op.extras
+    return op.input if is_plain and type_of(op.input) == type_of(op.result) else None
+
+
+@pattern(Pool)
+def pool_of_everything(op: Pool) -> Value | None:
+    """A window that covers its axes whole is a reduction."""
+    source = type_of(op.input)
+    if op.infer_sum().dtype != source.dtype or any(op.pads):
+        return None
+    for window, extent in zip(op.windows, source.shape, strict=True):
+        if window.size != extent and (window.size, window.stride) != (1, 1):
+            return None
+    axes = tuple(axis for axis, size in enumerate(op.window) if size > 1)
+    return Reduce(op.input, op.kind, axes, extras=op.extras, epilogue=op.epilogue).build()
+
+
+PATTERNS = (
+    tidy_elementwise,
+    tidy_epilogue,
+    drop_idle_resize,
+    drop_idle_reduce,
+    *movement.PATTERNS,
+    *slicing.PATTERNS,
+    *padding.PATTERNS,
+    pool_of_everything,
+)
+
+
+@graph_pass("canonicalize")
+def canonicalize(graph: Graph) -> None:
+    """Remove ops that do nothing or repeat another, and give the rest their simplest form.
+
+    Scalars become literals, reshapes, transposes and slices merge, a channel shuffle becomes a
+    gather, and explicit padding moves into the convolution or pool that reads it.
+    """
+    merge_duplicates(graph)
+    rewrite(graph, PATTERNS)
+    merge_duplicates(graph)

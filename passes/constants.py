@@ -1,0 +1,47 @@
+"""What passes can know about a value at compile time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convoy.dialect.interpreter import evaluate
+from convoy.dialect.op import producer
+from convoy.dialect.ops import constant, constant_value
+from convoy.dialect.types import Array, Value
+
+# Enough for a quantised, transposed weight; a bound keeps each query independent of graph size.
+_LOOKBACK = 6
+
+
+def known(value: Value, depth: int = _LOOKBACK) -> Array | None:
+    """The contents of a constant, or of a short computation on constants that is not yet folded."""
+    op = producer(value) if depth else None
+    if op is None or len(op.results) != 1:
+        return None
+    arrays = {}
+    for operand in dict.fromkeys(op.operands):
+        if (array := known(operand, depth - 1)) is None:
+            return None
+        arrays[operand] = array
+    return np.asarray(evaluate(op, arrays)[0], op.result_types[0].dtype)
+
+
+def uniform(array: Array | None) -> np.generic | None:
+    """The one number that fills an array, if it is so."""
+    if array is None or not array.size:
+        return None
+    bits = array.view(f"u{array.itemsize}")  # Tells the zeros apart, and lets NaN equal itself.
+    if bits.flat[0] != bits.flat[-1] or (bits != bits.flat[0]).any():
+        return None
+    first: np.generic = array.flat[0]
+    return first
+
+
+def splat(value: Value | None) -> np.generic | None:
+    return uniform(constant_value(value))
+
+
+def updated(old: Value | None, array: Array) -> Value:
+    """A new constant under the name of `old`, which its other readers keep."""
+    op = None if old is None else producer(old)
+    return constant(array, op.name if op else "")

@@ -1,0 +1,1 @@
+"""Quantised models: from quantise and dequantise ops around float ones, to integer ops."""

@@ -1,0 +1,60 @@
+"""The pass that turns a quantised model into integer ops."""
+
+from __future__ import annotations
+
+from convoy.dialect.graph import Graph
+from convoy.dialect.op import Op
+from convoy.dialect.ops import Elementwise, Pool, Reduce, Resize
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.side_tables import note
+from convoy.dialect.types import dtype_of
+from convoy.passes import padding
+from convoy.passes.canonicalize import tidy_elementwise
+from convoy.passes.cse import merge_duplicates
+from convoy.passes.driver import Replacement, graph_pass, pattern, rewrite
+from convoy.passes.fold_weights import fold_constants
+from convoy.passes.fuse import fusion
+from convoy.passes.int8 import narrow
+from convoy.passes.int8.linear import explain_float_input, integer_linear
+from convoy.passes.int8.quantized import BYTES, dequantized, is_call
+from convoy.passes.int8.requantize import rescale_elementwise, rescale_epilogue
+from convoy.passes.int8.tables import merge_across_quantization, tabulate
+
+
+def _dequantizes(op: Op) -> bool:
+    return isinstance(op, Elementwise) and is_call(op.expr, "dequantize")
+
+
+@pattern(Op)
+def _fold_parameters(op: Op) -> Replacement:
+    """Scales, zero points and the weights of a model that quantises them itself."""
+    return None if _dequantizes(op) else fold_constants.function(op)
+
+
+def _explain(op: Op) -> None:
+    if isinstance(op, Linear):
+        explain_float_input(op)
+    elif isinstance(op, Pool | Reduce | Resize) and dequantized(op.input):
+        note(op.name, f"stays in float: this form of {op.NAME} has no integer version")
+
+
+@graph_pass("fold-quantization")
+def fold_quantization(graph: Graph) -> None:
+    """Turn float ops between dequantise and quantise ops into integer ones.
+
+    Convolutions and matmuls sum exactly and requantise in their epilogue, pools and data movement
+    read 8-bit values, and other activations become tables. Run it before fold-weights.
+    """
+    if not any(_dequantizes(op) for function in graph.functions for op in function.ops()):
+        return
+    rewrite(graph, [_fold_parameters, tidy_elementwise])
+    merge_duplicates(graph)
+    rewrite(graph, [*narrow.PATTERNS, *padding.PATTERNS, integer_linear])
+    for function in graph.functions:
+        for op in function.ops():
+            _explain(op)
+    rewrite(graph, [fold_constants])
+    # Each op then runs from 8 bits to 8 bits, and ends in the one quantisation that it takes in.
+    rewrite(graph, fusion(through=lambda value: dtype_of(value) not in BYTES))
+    rewrite(graph, [merge_across_quantization])
+    rewrite(graph, [tabulate, rescale_epilogue, rescale_elementwise])

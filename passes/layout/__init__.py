@@ -1,0 +1,1 @@
+"""Layout conversion: one mechanism for NHWC, blocked layouts and exporters' transposes."""
