@@ -1,0 +1,85 @@
+"""What all the commands share: exit statuses, error messages and the progress line."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from convoy.dialect.errors import ConvoyError
+
+SUCCESS, FAILURE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
+
+
+def guarded(program: str, command: Callable[[], int]) -> int:
+    """Run a command, and turn whatever it raises into one message and an exit status."""
+    try:
+        status = command()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would flush once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILURE
+    except Exception as error:
+        if os.environ.get("CONVOY_TRACEBACK"):
+            raise
+        message = printable(_explain(error), keep="\n")
+        print(f"{program}: error: {message}", file=sys.stderr)
+        return FAILURE
+    return status
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ConvoyError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"a bug in Convoy: {type(error).__name__}: {error} (CONVOY_TRACEBACK=1 shows where)"
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Escape control characters, so that a name from a model cannot drive the terminal."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]",
+        lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1],
+        text,
+    )
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[str], None]]:
+    """On a terminal, show a spinner with the elapsed time and the stage last reported."""
+    if not sys.stderr.isatty():
+        yield lambda stage: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        task = display.add_task(printable(title))
+        yield lambda stage: display.update(task, description=printable(f"{title}: {stage}"))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+    """`align` has a `<` or a `>` for each column. Nothing is cut, so that `grep` finds it."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = map("{:{}{}}".format, row, align, widths)
+        print("  ".join(padded).rstrip())
+
+
+def format_bytes(count: int) -> str:
+    if count < 1000:
+        return f"{count} B"
+    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:.2f} MB"
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
