@@ -169,7 +169,9 @@ class Propagation:
             remaining = iter(operands)
             results = plan.op.map_operands(lambda _: next(remaining)).build_all()
         for old, new in zip(op.results, results, strict=True):
-            self._copies[old] = {plan.result: new}
+            # Results of another rank, such as an NMS's count, only come from ops left as written.
+            same_rank = plan.result.rank == len(shape_of(old))
+            self._copies[old] = {plan.result if same_rank else plain(old): new}
 
     def _reason(self, op: Op) -> str:
         if isinstance(op, Convolution):
