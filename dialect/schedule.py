@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+_NOT_KNOBS = ("algorithm", "accumulator", "target")
+
 
 class Schedule(Mapping[str, int | str]):
     """Settings such as `{algorithm = "winograd", tile = 4}`.
 
-    A user gives some, and the scheduling pass fills in the rest. Apart from `algorithm` and
-    `accumulator`, the keys are the knobs of the algorithm.
+    A user gives some, and the scheduling pass fills in the rest and the `target` that it chose for.
+    Apart from that, `algorithm` and `accumulator`, the keys are the knobs of the algorithm.
     """
 
     def __init__(self, settings: Mapping[str, int | str] | None = None, **more: int | str) -> None:
@@ -34,8 +36,8 @@ class Schedule(Mapping[str, int | str]):
         return f"Schedule({self._settings})"
 
     def __str__(self) -> str:
-        settings = (f"{key}={value}" for key, value in self.items() if key != "algorithm")
-        return " ".join([self.algorithm or "auto", *settings])
+        shown = (key for key in self if key not in ("algorithm", "target"))
+        return " ".join([self.algorithm or "auto", *(f"{key}={self[key]}" for key in shown)])
 
     @property
     def algorithm(self) -> str | None:
@@ -43,9 +45,7 @@ class Schedule(Mapping[str, int | str]):
 
     @property
     def knobs(self) -> dict[str, int | str]:
-        return {
-            key: value for key, value in self.items() if key not in ("algorithm", "accumulator")
-        }
+        return {key: value for key, value in self.items() if key not in _NOT_KNOBS}
 
 
 UNSCHEDULED = Schedule()

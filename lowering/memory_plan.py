@@ -45,7 +45,7 @@ def plan_memory(steps: Sequence[Iterable[Buffer]], alignment: int = ARENA_ALIGN)
         if buffer.space is Space.ARENA and buffer is not STATUS
     ]
     placed, arena_bytes = _pack(lives, len(steps), start=alignment)
-    offsets = {buffer: 0 for buffer in spans} | placed
+    offsets = dict.fromkeys(spans, 0) | placed
     blocks = tuple(Block(e.buffer.name, placed[e.buffer], e.size, e.first, e.last) for e in lives)
 
     arrays, size = [], 0

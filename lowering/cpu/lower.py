@@ -26,9 +26,14 @@ _TEXT_PER_MODULE = 400_000
 
 def lower_to_cpu(graph: Graph, target: CpuTarget) -> CpuProgram:
     with graph:
-        module, plan = _build(graph, target)
-        entry = entry_module(module.calls, plan, target)
-        texts = tuple(map(_translate, _share_out(module.definitions, entry)))
+        return finish_program(_build(graph, target))
+
+
+def finish_program(module: CpuModule) -> CpuProgram:
+    """Plan the memory, add the entry function, and lower everything to LLVM IR."""
+    plan = _plan(module)
+    entry = entry_module(module.calls, plan, module.target)
+    texts = tuple(map(_translate, _share_out(module.definitions, entry)))
     steps = tuple(
         Step(call.layers, call.algorithm, call.flops, call.units, plan.offsets[call.scratch])
         for call in module.calls
@@ -41,16 +46,21 @@ def lower_to_cpu(graph: Graph, target: CpuTarget) -> CpuProgram:
 def vector_text(graph: Graph, target: CpuTarget) -> str:
     """The kernels and the entry function, before they are lowered to LLVM."""
     with graph:
-        module, plan = _build(graph, target)
-        return str(_with_kernels(entry_module(module.calls, plan, target), module.definitions))
+        module = _build(graph, target)
+        entry = entry_module(module.calls, _plan(module), target)
+        return str(_with_kernels(entry, module.definitions))
 
 
-def _build(graph: Graph, target: CpuTarget) -> tuple[CpuModule, MemoryPlan]:
+def _build(graph: Graph, target: CpuTarget) -> CpuModule:
     verify_model(graph.main)
     module = CpuModule(target, Placement(graph.main))
     emit_kernels(module, graph.main)
+    return module
+
+
+def _plan(module: CpuModule) -> MemoryPlan:
     touched = [[call.scratch, *(view.buffer for view in call.arguments)] for call in module.calls]
-    return module, plan_memory(touched)
+    return plan_memory(touched)
 
 
 def _with_kernels(module: ir.Module, kernels: Iterable[Definition]) -> ir.Module:

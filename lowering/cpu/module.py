@@ -45,9 +45,14 @@ class CpuKernel(Kernel):
 
         A kernel that never asks runs on one thread.
         """
+        first, end = self.unit_range(count)
+        return loop(end, first)
+
+    def unit_range(self, count: int) -> tuple[Index, Index]:
+        """The first of the units that `units` loops over, and their end."""
         self.unit_count = count
         first, end = (Val(argument, I32) for argument in list(self.entry.arguments)[1:3])
-        return loop(Index.from_value(end, 1, count), Index.from_value(first, 0, count - 1))
+        return Index.from_value(first, 0, count - 1), Index.from_value(end, 1, count)
 
     def scratch(self, shape: Shape, dtype: DType) -> Tensor:
         """Uninitialised memory, private to the thread, that lasts for this call."""

@@ -1,0 +1,81 @@
+"""Depthwise convolution, with any depth multiplier.
+
+Integers are held in float registers. That is exact, since the weights prove that no sum reaches
+2^24, and twice as quick as 32-bit integer multiplies.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from convoy.dialect.types import F32, I32, ceil_div
+from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.cpu.sliding import SlidingStage, can_slide
+from convoy.lowering.cpu.stage import Feed, Stage
+from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.value import Val, constant, fma
+
+_EXACT_FLOAT_BITS = 25
+
+
+class Depthwise(Algorithm):
+    """Knob: a tile has up to `pixels` pixels of one row."""
+
+    name = "depthwise"
+    row_knobs: ClassVar[Knobs | None] = {}
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // F32.itemsize
+
+    def applies(self) -> bool:
+        workload = self.workload
+        exact = workload.sum_bits <= _EXACT_FLOAT_BITS
+        return (
+            workload.is_depthwise and not workload.transposed and exact and can_slide(self.geometry)
+        )
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        spare = self.target.vector_registers - self.geometry.columns.size - 2
+        return {"pixels": sorted({max(min(pixels, spare), 4) for pixels in (4, 6, 8, 10)})}
+
+    def cost(self, knobs: Knobs) -> float:
+        g = self.geometry
+        if knobs["pixels"] > 32:
+            return math.inf
+        tiles = ceil_div(g.out_width, knobs["pixels"])
+        tile = self.workload.taps * (max(g.out_width / tiles / 2, 4) + 0.25)
+        return g.out_height * ceil_div(g.out_channels, self.lanes) * tiles * tile
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return _DepthwiseStage(self, kernel, parameters, knobs["pixels"])
+
+
+class _DepthwiseStage(SlidingStage):
+    def __init__(
+        self, algorithm: Depthwise, kernel: CpuKernel, parameters: Parameters, pixels: int
+    ) -> None:
+        g, lanes = algorithm.geometry, algorithm.lanes
+        feed = Feed(F32, g.height, g.width, shift=parameters.zero_point)
+        super().__init__(g, feed, lanes, pixels)
+        self.is_integer = algorithm.workload.is_integer
+        padded = np.pad(parameters.weights[:, :, 0], [(0, 0), (0, 0), (0, -g.out_channels % lanes)])
+        blocks = padded.reshape(g.rows.size, g.columns.size, -1, lanes).transpose(2, 0, 1, 3)
+        self.weights = kernel.constant(np.ascontiguousarray(blocks, F32))
+        self.bias = kernel.constant(parameters.bias)
+
+    def start(self, channels: Index) -> Val:
+        return constant(0, F32, channels.lanes) if self.is_integer else self.bias[channels,]
+
+    def combiner(self, tap_row: Index, channels: Index) -> Callable[[Val, Val, int], Val]:
+        block, lane = divmod(channels, self.lanes)
+        weights = [self.weights[block, tap_row, x, lane] for x in range(self.geometry.columns.size)]
+        return lambda total, inputs, tap: fma(inputs, weights[tap], total)
+
+    def finish(self, total: Val, row: Index, column: Index, channels: Index) -> Val:
+        return total.to(I32) + self.bias[channels,] if self.is_integer else total

@@ -1,0 +1,163 @@
+"""Direct convolution, and so matmul: register tiles read their pixels straight from the image."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from convoy.dialect.types import ceil_div
+from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
+from convoy.lowering.cpu.dot import Dot, dot_for
+from convoy.lowering.cpu.filters import Channels, Filters, filter_cycles
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
+from convoy.lowering.cpu.tile import MAX_UNROLLED_STEPS, most_pixels, pixel_tiles, tile_sizes
+from convoy.lowering.cpu.traffic import SHARED_CACHE_RATE, spilled, with_weight_traffic
+from convoy.lowering.emit.control import accumulate
+from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import Tensor
+from convoy.lowering.emit.value import Val
+
+_BANDS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 48, 96, 192)
+_BAND_OVERHEAD = 40
+
+
+class Direct(Algorithm):
+    """Knobs: a tile has up to `pixels` by `vectors` sums, and a step has up to `band` rows."""
+
+    name = "direct"
+    row_knobs: ClassVar[Knobs | None] = {"band": 1}
+
+    @functools.cached_property
+    def dot(self) -> Dot:
+        return dot_for(self.workload, self.target)
+
+    def applies(self) -> bool:
+        return not self.workload.transposed
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        height = self.geometry.out_height
+        bands = {ceil_div(height, ceil_div(height, band)) for band in _BANDS}
+        return {**tile_sizes(self.dot, self.geometry.group_outputs), "band": sorted(bands)}
+
+    def cost(self, knobs: Knobs) -> float:
+        g, dot, vectors = self.geometry, self.dot, knobs["vectors"]
+        if not dot.fits(1, vectors):
+            return math.inf
+        bands = ceil_div(g.out_height, knobs["band"])
+        count = ceil_div(g.out_height * g.out_width, bands)
+        if g.out_height % bands:
+            count += most_pixels(dot, vectors, knobs["pixels"]) // 2  # The last tile repeats some.
+        steps = ceil_div(self.workload.taps * g.group_inputs, dot.depth)
+        per_step = filter_cycles(dot, count, g.group_outputs, knobs["pixels"], vectors)
+        panels = ceil_div(g.group_outputs, vectors * dot.lanes)
+        band = g.groups * (per_step * (steps + 3) + panels * _BAND_OVERHEAD)
+
+        rows_read = g.rows.reach(ceil_div(g.out_height, bands))
+        input_bytes = rows_read * g.width * g.in_channels * dot.operand.itemsize
+        output_bytes = count * g.out_channels * 4
+        reread = spilled(input_bytes + output_bytes / 2, self.target) * panels
+        band += 0.25 * reread * input_bytes / SHARED_CACHE_RATE
+        band *= 1 + 0.02 * min(output_bytes / self.target.l1_bytes / 4, 1)
+        weight_bytes = self.workload.weight_count * dot.weight.itemsize
+        return with_weight_traffic(bands * band, weight_bytes, bands, self.target)
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return DirectStage(self, kernel, parameters, knobs)
+
+
+class DirectStage(Stage):
+    def __init__(
+        self, algorithm: Direct, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
+    ) -> None:
+        g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
+        self.pixels = knobs["pixels"]
+        self.steps = ceil_div(g.out_height, knobs["band"])
+        self.rows_held = g.rows.reach(ceil_div(g.out_height, self.steps))
+
+        # The taps of a kernel row are one run of the sum, if their inputs lie side by side.
+        self.run_taps = g.columns.size if g.groups == g.columns.dilation == 1 else 1
+        run_length = self.run_taps * g.group_inputs
+        shift = dot.shift(algorithm.workload.input_dtype, parameters.zero_point)
+        fill = parameters.zero_point - shift
+        is_short = g.in_channels <= 4 and run_length <= MAX_UNROLLED_STEPS
+        self.feed = Feed(
+            dot.operand,
+            g.rows.reach(g.out_height),
+            g.columns.reach(g.out_width),
+            g.rows.before,
+            g.columns.before,
+            shift,
+            fill,
+            dense=algorithm.workload.taps > 1 or dot.depth > 1,
+            planar=is_short and dot.depth == 1 and not dot.by_lane,
+        )
+        weights = parameters.weights.reshape(-1, self.run_length(), g.out_channels)
+        bias = parameters.bias_for(fill)
+        self.filters = Filters(kernel, dot, weights, bias, g.groups, knobs["vectors"])
+        self.shares = self.filters.shares
+
+    def run_length(self) -> int:
+        return self.run_taps * self.geometry.group_inputs
+
+    def output_rows(self, step: Index) -> tuple[Index, Index]:
+        """The first row of a band, and how many it has. Bands differ by one row at most."""
+        rows, taller = divmod(self.geometry.out_height, self.steps)
+        first = step * rows + step.at_most(taller)
+        extra = (taller - step).clamped(2) if taller else Index()
+        return first, extra + rows
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        window = self.geometry.rows
+        first, count = self.output_rows(step)
+        return first * window.stride, (first + count - 1) * window.stride + window.span
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        first_row, rows = self.output_rows(step)
+        width = self.geometry.out_width
+        for channels in self.filters.each(shares):
+            vectors = channels.panel.vectors
+            largest = most_pixels(self.dot, vectors, self.pixels)
+            for start, size, turn in pixel_tiles(rows * width, largest):
+                pixels = [divmod(start + pixel, width) for pixel in range(size)]
+                pixels = [(first_row + row, column) for row, column in pixels]
+                sums = self.multiply(image, channels, start, pixels, turn)
+                for at, (row, column) in enumerate(pixels):
+                    channels.finish(sums[at * vectors : (at + 1) * vectors], row, column, sink)
+
+    def multiply(
+        self,
+        image: Tensor,
+        channels: Channels,
+        start: Index,
+        pixels: Sequence[tuple[Index, Index]],
+        turn: tuple[Index, int],
+    ) -> list[Val]:
+        """The sums of one tile, whose first pixel is number `start` of its band."""
+        g = self.geometry
+
+        def add_run(run: Index, sums: list[Val]) -> list[Val]:
+            tap = divmod(run * self.run_taps, g.columns.size)
+            readers = [functools.partial(self.read, image, channels.group, p, tap) for p in pixels]
+            return channels.panel.multiply(sums, readers, run, turn, unrolled=self.feed.planar)
+
+        return accumulate(self.filters.runs, channels.start(len(pixels)), add_run)
+
+    def read(
+        self,
+        image: Tensor,
+        group: Index,
+        pixel: tuple[Index, Index],
+        tap: tuple[Index, Index],
+        position: Index,
+    ) -> Val:
+        """The input at `position` along the run that starts at a tap of a pixel's window."""
+        g = self.geometry
+        row = pixel[0] * g.rows.stride + tap[0] * g.rows.dilation
+        column = pixel[1] * g.columns.stride + tap[1] * g.columns.dilation
+        if self.feed.planar and self.run_taps > 1:
+            return image[row, column + position // g.in_channels, position % g.in_channels]
+        # In a dense row, channels past the last are the next pixel's.
+        return image[row, column, group * g.group_inputs + position]

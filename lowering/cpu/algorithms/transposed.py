@@ -1,0 +1,123 @@
+"""Transposed convolution without zeros in between.
+
+Output pixels that are a stride apart use the same taps, so each such phase is a small direct
+convolution over the input.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from convoy.dialect.types import ceil_div
+from convoy.dialect.window import Window
+from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
+from convoy.lowering.cpu.dot import Dot, float_dot
+from convoy.lowering.cpu.filters import Channels, Filters, filter_cycles
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
+from convoy.lowering.cpu.tile import most_pixels, pixel_tiles, tile_sizes
+from convoy.lowering.emit.control import accumulate, loop, only_if
+from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import Tensor
+from convoy.lowering.emit.value import Val
+
+
+class Transposed(Algorithm):
+    """Knobs: a tile has up to `pixels` by `vectors` sums."""
+
+    name = "transposed"
+    row_knobs: ClassVar[Knobs | None] = {}
+
+    @functools.cached_property
+    def dot(self) -> Dot:
+        return float_dot(self.target)
+
+    def applies(self) -> bool:
+        g, workload = self.geometry, self.workload
+        undilated = g.rows.dilation == g.columns.dilation == 1
+        return (
+            workload.transposed and undilated and not (workload.is_integer or workload.is_depthwise)
+        )
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        return tile_sizes(self.dot, self.geometry.group_outputs)
+
+    def cost(self, knobs: Knobs) -> float:
+        g = self.geometry
+        if not self.dot.fits(1, knobs["vectors"]):
+            return math.inf
+        row = filter_cycles(self.dot, g.width, g.group_outputs, knobs["pixels"], knobs["vectors"])
+        return g.height * self.workload.taps * g.in_channels * row
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return _TransposedStage(self, kernel, parameters, knobs)
+
+
+def _halo(window: Window) -> int:
+    """How many earlier inputs an output can depend on."""
+    return ceil_div(window.size, window.stride) - 1
+
+
+def _taps(window: Window, phase: Index) -> Index:
+    """How many taps the outputs of a phase have: `phase`, `phase + stride` and so on."""
+    return (window.size + window.stride - 1 - phase) // window.stride
+
+
+class _TransposedStage(Stage):
+    def __init__(
+        self, algorithm: Transposed, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
+    ) -> None:
+        g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
+        self.pixels = knobs["pixels"]
+        self.steps = g.out_height
+        self.rows_held = _halo(g.rows) + 1
+        self.phase_width = ceil_div(g.out_width, g.columns.stride)
+        height = _halo(g.rows) + (g.out_height - 1 + g.rows.before) // g.rows.stride + 1
+        width = _halo(g.columns) + self.phase_width + ceil_div(g.columns.before, g.columns.stride)
+        self.feed = Feed(dot.operand, height, width, _halo(g.rows), _halo(g.columns))
+        weights = parameters.weights.reshape(-1, g.group_inputs, g.out_channels)
+        self.filters = Filters(kernel, dot, weights, parameters.bias, g.groups, knobs["vectors"])
+        self.shares = self.filters.shares
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        first = (step + self.geometry.rows.before) // self.geometry.rows.stride
+        return first, first + self.rows_held
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        g = self.geometry
+        for channels in self.filters.each(shares):
+            vectors = channels.panel.vectors
+            largest = most_pixels(self.dot, vectors, self.pixels)
+            for offset in loop(g.columns.stride):
+                for start, size, _ in pixel_tiles(Index.of(self.phase_width), largest):
+                    columns = [(start + at) * g.columns.stride + offset for at in range(size)]
+                    sums = self._multiply(image, channels, step, columns)
+                    for at, column in enumerate(columns):
+                        for _ in only_if(column.below(g.out_width)):
+                            part = sums[at * vectors : (at + 1) * vectors]
+                            channels.finish(part, step, column, sink)
+
+    def _multiply(
+        self, image: Tensor, channels: Channels, row: Index, columns: Sequence[Index]
+    ) -> list[Val]:
+        g, feed = self.geometry, self.feed
+        last_row, row_phase = divmod(row + g.rows.before, g.rows.stride)
+        last_column, column_phase = divmod(columns[0] + g.columns.before, g.columns.stride)
+
+        def add_tap(up: Index, back: Index, sums: list[Val]) -> list[Val]:
+            def read(pixel: int, position: Index) -> Val:
+                y, x = feed.top + last_row - up, feed.left + last_column + pixel - back
+                return image[y, x, channels.group * g.group_inputs + position]
+
+            tap_row = row_phase + up * g.rows.stride
+            tap = tap_row * g.columns.size + column_phase + back * g.columns.stride
+            readers = [functools.partial(read, pixel) for pixel in range(len(columns))]
+            return channels.panel.multiply(sums, readers, tap)
+
+        def add_row(up: Index, sums: list[Val]) -> list[Val]:
+            return accumulate(_taps(g.columns, column_phase), sums, functools.partial(add_tap, up))
+
+        return accumulate(_taps(g.rows, row_phase), channels.start(len(columns)), add_row)

@@ -1,0 +1,132 @@
+"""One kernel for a chain of layers, which hand rows to each other through rings.
+
+The last layer's steps are the units of work. Each pulls the rows that it needs from the layer
+before, and so on back to the first, whose ring is filled by a copy that also pads, widens and
+changes the layout. A first layer that needs none of that reads its input in place.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from convoy.dialect.types import Value, shape_of
+from convoy.lowering.cpu.layer import Layer
+from convoy.lowering.cpu.module import CpuKernel, CpuModule
+from convoy.lowering.cpu.ring import Ring
+from convoy.lowering.cpu.stage import Shares, Stage
+from convoy.lowering.emit.control import loop
+from convoy.lowering.emit.functions import emit_expr
+from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import Source, Tensor, broadcast_indices
+from convoy.lowering.emit.value import Val
+from convoy.lowering.formulas.fusion import fused_ops, source_of
+
+# Below this much arithmetic, waking other threads costs more than they save.
+_MIN_SHARED_WORK = 150_000
+# With this many steps, threads balance without splitting a step and repeating its preparation.
+_PLENTY_OF_STEPS = 64
+
+
+def emit_chain(module: CpuModule, layers: Sequence[Layer], inlined: set[Value]) -> None:
+    """The first layer's input is computed on the fly if it is among the `inlined` values."""
+    first = layers[0].op.input
+    names = [op.name for layer in layers for op in fused_ops(layer.op, inlined)]
+    label = " + ".join(layer.label for layer in layers)
+    with module.kernel(names, label, sum(layer.flops for layer in layers)) as kernel:
+        source = source_of(first, kernel, module.placement, inlined)
+        _Chain(module, kernel, layers, source).emit()
+
+
+class _Chain:
+    def __init__(
+        self, module: CpuModule, kernel: CpuKernel, layers: Sequence[Layer], source: Source
+    ) -> None:
+        self.kernel, self.placement, self.layers, self.source = (
+            kernel,
+            module.placement,
+            layers,
+            source,
+        )
+        self.stages = [layer.stage(kernel, by_rows=layer is not layers[-1]) for layer in layers]
+        self.rings = [
+            Ring(kernel, stage, layer.geometry)
+            if number or not self._reads_in_place(stage)
+            else None
+            for number, (stage, layer) in enumerate(zip(self.stages, layers, strict=True))
+        ]
+
+    def _reads_in_place(self, stage: Stage) -> bool:
+        feed, g = stage.feed, self.layers[0].geometry
+        padded = feed.top or feed.left or feed.height > g.height or feed.width > g.width
+        converted = feed.dtype != self.source.dtype or feed.shift
+        return isinstance(self.source, Tensor) and not (padded or converted or feed.dense)
+
+    def emit(self) -> None:
+        for position, shares in self._units():
+            image, step = divmod(position, self.stages[-1].steps)
+            if self.layers[-1].geometry.batch > 1:
+                for ring in filter(None, self.rings):
+                    ring.forget_if(step.below(1))
+            self._step(len(self.layers) - 1, image, step, shares)
+
+    def _units(self) -> Iterator[tuple[Index, Shares]]:
+        """This thread's steps, counted through the whole batch, and its shares of each."""
+        last, g = self.stages[-1], self.layers[-1].geometry
+        positions = g.batch * last.steps
+        outputs = g.batch * g.out_height * g.out_width * g.out_channels
+        work = sum(each.flops + 4 * each.weight_bytes for each in self.layers) + 10 * outputs
+        if work < _MIN_SHARED_WORK:
+            return ((position, _all_shares(last)) for position in loop(positions))
+        if positions >= (_PLENTY_OF_STEPS if len(self.layers) == 1 else 4):
+            return ((position, _all_shares(last)) for position in self.kernel.units(positions))
+        first, end = self.kernel.unit_range(positions * last.shares)
+        return (
+            (
+                at,
+                Shares(
+                    (first - at * last.shares).at_least(0),
+                    (end - at * last.shares).at_most(last.shares),
+                ),
+            )
+            for at in loop((end + last.shares - 1) // last.shares, first // last.shares)
+        )
+
+    def _step(self, number: int, image: Index, step: Index, shares: Shares) -> None:
+        stage, ring = self.stages[number], self.rings[number]
+        if ring:
+            ring.pull(*stage.rows_read(step), functools.partial(self._produce, number, ring, image))
+            inputs = ring.image
+        else:
+            inputs = self._image_in_place(image)
+        stage.emit(inputs, functools.partial(self._finish, number, image), step, shares)
+
+    def _produce(self, number: int, ring: Ring, image: Index, row: Index) -> None:
+        if number:
+            self._step(number - 1, image, row, _all_shares(self.stages[number - 1]))
+        else:
+            layer, source = self.layers[0], self.source
+            ring.copy_row(row, lambda *at: source[layer.coordinates(source.shape, (image, *at))])
+
+    def _image_in_place(self, image: Index) -> Tensor:
+        layer, source = self.layers[0], self.source
+        assert isinstance(source, Tensor)
+        shape = layer.geometry.height, layer.geometry.width, layer.geometry.in_channels
+        return source.reindexed(shape, lambda *at: layer.coordinates(source.shape, (image, *at)))
+
+    def _finish(
+        self, number: int, image: Index, row: Index, column: Index, channels: Index, sums: Val
+    ) -> None:
+        layer = self.layers[number]
+        at = layer.coordinates(shape_of(layer.op.result), (image, row, column, channels))
+        extras = [self.kernel.tensor(self.placement[each]) for each in layer.op.extras]
+        operands = [sums, *(each[broadcast_indices(each.shape, at)] for each in extras)]
+        value = emit_expr(layer.op.epilogue, operands)
+        if number + 1 < len(self.layers) and (ring := self.rings[number + 1]):
+            ring.put(row, column, channels, value)
+        else:
+            self.kernel.tensor(self.placement[layer.op.result])[at] = value
+
+
+def _all_shares(stage: Stage) -> Shares:
+    return Shares(Index(), Index.of(stage.shares))

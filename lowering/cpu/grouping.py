@@ -1,0 +1,65 @@
+"""Decides which layers run as one kernel, so that the tensor between them never leaves the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from convoy.dialect.op import has_one_user, producer
+from convoy.dialect.ops import Convolution, Elementwise, LayoutTransform, Pool, Resize, Transpose
+from convoy.dialect.types import Value, type_of
+from convoy.lowering.cpu.layer import Layer
+from convoy.lowering.placement import is_placed_for_free
+from convoy.lowering.target import CpuTarget
+
+_MAX_LAYERS = 4
+_MIN_WIDTH = 18  # Narrower rows leave the register tiles part empty.
+
+
+def chains(layers: Iterable[Layer], target: CpuTarget) -> dict[Value, list[Layer]]:
+    """Each chain of layers, by the result of its last."""
+    found: dict[Value, list[Layer]] = {}
+    for layer in layers:
+        before = found.get(layer.op.input)
+        joins = before is not None and _can_join(before[-1], layer) and _pays(before, layer, target)
+        found[layer.op.result] = [*(found.pop(layer.op.input) if joins else ()), layer]
+    return found
+
+
+def _has_image_rows(layer: Layer) -> bool:
+    """Whether the layer's images are its tensors as they are, so that two layers agree on them."""
+    op = layer.op
+    if isinstance(op, Pool):
+        return len(op.window) == 4
+    return isinstance(op, Convolution) and str(op.layout) == "NHWC"
+
+
+def _only_feeds(value: Value, layer: Layer) -> bool:
+    return has_one_user(value) and layer.op.operands.count(value) == 1
+
+
+def _can_join(first: Layer, second: Layer) -> bool:
+    rows_agree = _has_image_rows(first) and _has_image_rows(second)
+    return first.works_by_rows and rows_agree and _only_feeds(first.op.result, second)
+
+
+def _pays(before: list[Layer], layer: Layer, target: CpuTarget) -> bool:
+    g = layer.geometry
+    between = type_of(layer.op.input).nbytes // g.batch
+    weights = sum(each.weight_bytes for each in (*before, layer))
+    return (
+        len(before) < _MAX_LAYERS
+        and between > target.l2_bytes // 2
+        and weights < target.l2_bytes // 2
+        and g.width >= _MIN_WIDTH
+        and g.in_channels > 4
+    )
+
+
+def computes_its_input(layer: Layer) -> bool:
+    """Whether the op before a chain is better done while the chain copies its rows in."""
+    op = producer(layer.op.input)
+    if op is None or is_placed_for_free(op) or not _only_feeds(layer.op.input, layer):
+        return False
+    if isinstance(op, LayoutTransform | Transpose):
+        return layer.geometry.in_channels <= 4  # More channels need a real transposition.
+    return isinstance(op, Elementwise | Resize) and _has_image_rows(layer)

@@ -1,0 +1,57 @@
+"""Measures what one core can do at best, as the yardstick for kernels."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from convoy.api import signature_of
+from convoy.devices import open_device
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.types import F32, TensorType
+from convoy.lowering.cpu.lower import finish_program
+from convoy.lowering.cpu.module import CpuModule
+from convoy.lowering.emit.control import accumulate
+from convoy.lowering.emit.index import vector_at
+from convoy.lowering.emit.value import fma
+from convoy.lowering.placement import Placement
+from convoy.lowering.target import CpuTarget
+from convoy.model import Model
+from convoy.toolchain.cpu import link_cpu
+
+_TRIPS = 200_000
+_REPEATS = 20
+
+
+def peak_model(target: CpuTarget) -> Model:
+    """A library of one step: independent multiply-adds that never leave the registers."""
+    chains, lanes = target.vector_registers - 4, target.vector_bytes // F32.itemsize
+    graph = Graph.create()
+    with graph:
+        value = graph.main.add_input("x", TensorType((chains + 2, lanes), F32))
+        graph.main.set_outputs([Port("y", value)])
+        module = CpuModule(target, Placement(graph.main))
+        (copy,) = module.placement.final_copies
+        with module.kernel(["peak"], "fma", 2 * _TRIPS * chains * lanes) as kernel:
+            x, y, every = (
+                kernel.tensor(copy.source),
+                kernel.tensor(copy.target),
+                vector_at(0, lanes),
+            )
+            factor, addend, *sums = (x[row, every] for row in range(chains + 2))
+            sums = accumulate(_TRIPS, sums, lambda _, sums: [fma(s, factor, addend) for s in sums])
+            for row, total in enumerate([factor, addend, *sums]):
+                y[row, every] = total
+        program = finish_program(module)
+    return Model(link_cpu(program, signature_of(graph, target, program.arena_bytes), target), 1)
+
+
+@functools.cache
+def measure_peak_flops(target: CpuTarget) -> float:
+    """Float32 operations a second on one core of this machine."""
+    model = peak_model(target)
+    shape = target.vector_registers - 2, target.vector_bytes // F32.itemsize
+    (step,) = open_device(model).profile({"x": np.full(shape, 0.5, F32)}, _REPEATS)
+    return step.flops / step.seconds

@@ -1,0 +1,1 @@
+"""The search for schedules, and the logs that keep what it found."""

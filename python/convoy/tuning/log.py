@@ -1,0 +1,129 @@
+"""Tuning logs: one JSON object a line, each a measurement of one schedule on one workload."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from convoy.dialect.errors import ConvoyError
+from convoy.dialect.schedule import Schedule
+from convoy.lowering.target import CpuTarget, Target
+
+FORMAT_VERSION = 1
+
+
+def target_key(target: Target) -> str:
+    """Targets with equal keys get the same kernels, so they can share measurements."""
+    if isinstance(target, CpuTarget):
+        return f"{target.arch}/{target.cpu}/{8 * target.vector_bytes}/{target.integer_dot}"
+    return target.name
+
+
+@dataclass(frozen=True)
+class Record:
+    target: str
+    workload: str
+    schedule: Schedule
+    seconds: float | None
+    """None if the schedule crashed or gave wrong numbers; `error` then says which."""
+    error: str = ""
+
+    def to_line(self) -> str:
+        fields = {
+            "version": FORMAT_VERSION,
+            "target": self.target,
+            "workload": self.workload,
+            "schedule": dict(self.schedule),
+            "seconds": self.seconds,
+        }
+        return json.dumps(fields | ({"error": self.error} if self.error else {})) + "\n"
+
+
+class TuningLog:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self._records: dict[tuple[str, str], dict[Schedule, Record]] = {}
+        for record in records:
+            self.add(record)
+
+    @staticmethod
+    def read(path: Path) -> TuningLog:
+        try:
+            lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+        except (OSError, UnicodeDecodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise ConvoyError(f"{path}: cannot read the tuning log: {cause}") from None
+        numbered = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
+        return TuningLog(
+            _parse(line, f"{path}:{number}") for number, line in numbered if not _is_cut_off(line)
+        )
+
+    def add(self, record: Record) -> None:
+        """A later measurement of a schedule replaces an earlier one."""
+        self._records.setdefault((record.target, record.workload), {})[record.schedule] = record
+
+    def measured(self, target: str, workload: str) -> dict[Schedule, Record]:
+        return self._records.get((target, workload), {})
+
+    def ranked(self, target: str, workload: str) -> list[Record]:
+        """The schedules that worked, the quickest first."""
+        worked = (each for each in self.measured(target, workload).values() if each.seconds)
+        return sorted(worked, key=lambda record: record.seconds or math.inf)
+
+
+def append(path: Path, record: Record) -> None:
+    """Add a line, after mending a last one that a killed writer left unfinished."""
+    try:
+        with path.open("a+b") as file:
+            file.seek(0)
+            last = file.read().rpartition(b"\n")[2]
+            if _is_cut_off(last.decode(errors="replace")):
+                file.truncate(file.tell() - len(last))
+                last = b""
+            file.write((b"\n" if last else b"") + record.to_line().encode())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise ConvoyError(f"{path}: cannot write the tuning log: {error.strerror}") from None
+
+
+def _is_cut_off(line: str) -> bool:
+    if line.endswith("\n") or not line or not line.startswith('{"version": '[: len(line)]):
+        return False
+    try:
+        json.loads(line)
+    except ValueError:
+        return True
+    return False
+
+
+def _parse(line: str, place: str) -> Record:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ConvoyError(f"{place}: not a line of a tuning log: it is not JSON") from None
+    match fields:
+        case {"version": int(version)} if version > FORMAT_VERSION:
+            raise ConvoyError(
+                f"{place}: the log has format version {version}, and this Convoy reads up to "
+                f"{FORMAT_VERSION}; upgrade Convoy"
+            )
+        case {
+            "version": 1,
+            "target": str(target),
+            "workload": str(workload),
+            "schedule": {"algorithm": str()} as settings,
+            "seconds": None | int() | float() as seconds,
+        } if all(type(value) in (int, str) for value in settings.values()) and (
+            seconds is None or 0 < seconds < math.inf
+        ):
+            return Record(
+                target, workload, Schedule(settings), seconds, str(fields.get("error", ""))
+            )
+    raise ConvoyError(
+        f"{place}: a line of a tuning log needs a version, a target, a workload, a schedule "
+        "and a positive number of seconds"
+    )

@@ -1,0 +1,132 @@
+"""The tuned kernels against the ops' float64 semantics, around the edges of every tile."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from convoy.dialect.types import F32, I8, I16, U8
+from support.layers import ConvCase, check_layers
+
+slow = settings(max_examples=3, deadline=None, suppress_health_check=list(HealthCheck))
+
+# Below, at and above one and several vectors of 4, 8 and 16 lanes.
+channels = st.sampled_from([1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 33, 48, 65])
+extents = st.sampled_from([1, 2, 5, 6, 7, 11, 12, 13, 20])
+pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
+tiles = {"pixels": st.integers(1, 12), "vectors": st.integers(1, 4)}
+
+
+def cases(algorithm, knobs, **fields):
+    schedule = st.fixed_dictionaries({"algorithm": st.just(algorithm)}, optional=knobs)
+    defaults = {
+        "batch": st.integers(1, 2),
+        "size": st.tuples(extents, extents),
+        "inputs": channels,
+        "outputs": channels,
+        "kernel": st.tuples(st.integers(1, 5), st.integers(1, 5)),
+        "strides": pairs,
+        "pads": st.tuples(*[st.integers(0, 3)] * 4),
+        "residual": st.booleans(),
+    }
+    case = st.builds(ConvCase, schedule=schedule, **defaults | fields).map(ConvCase.made_valid)
+    return st.lists(case, min_size=5, max_size=5, unique_by=repr)
+
+
+direct_knobs = tiles | {"band": st.integers(1, 9)}
+winograd_knobs = tiles | {"block": st.integers(1, 20), "panels": st.integers(1, 3)}
+three_by_three = {"kernel": st.just((3, 3)), "strides": st.just((1, 1))}
+integers = {"dtype": st.sampled_from([I8, U8]), "zero_point": st.integers(0, 127)}
+
+FAMILIES = {
+    "direct": cases("direct", direct_knobs, dilations=pairs, groups=st.integers(1, 3)),
+    "pointwise": cases("direct", direct_knobs, kernel=st.just((1, 1)), pads=st.just((0,) * 4)),
+    "im2col": cases("im2col", direct_knobs, dilations=pairs, kernel=st.just((2, 3))),
+    "winograd": cases(
+        "winograd", winograd_knobs | {"tile": st.sampled_from([2, 4, 6])}, **three_by_three
+    ),
+    "depthwise": cases(
+        "depthwise",
+        {"pixels": st.integers(1, 12)},
+        groups=channels.filter(lambda count: count > 1),
+        inputs=st.just(1),
+        outputs=st.sampled_from([1, 1, 2, 3]),
+        dilations=pairs,
+    ),
+    "transposed": cases(
+        "transposed",
+        tiles,
+        transposed=st.just(True),
+        groups=st.integers(1, 2),
+        inputs=channels.filter(lambda count: count > 1),
+    ),
+    "layouts": cases("direct", {}, layout=st.sampled_from(["NCHW", "NCHW4c", "NCHW16c"])),
+    "int8 direct": cases("direct", direct_knobs, groups=st.integers(1, 2), **integers),
+    "int8 im2col": cases("im2col", direct_knobs, kernel=st.just((3, 2)), **integers),
+    "int8 winograd": cases(
+        "winograd", winograd_knobs | {"tile": st.sampled_from([2, 4])}, **three_by_three, **integers
+    ),
+    "int8 depthwise": cases(
+        "depthwise",
+        {},
+        groups=channels.filter(lambda count: count > 1),
+        inputs=st.just(1),
+        outputs=st.integers(1, 2),
+        **integers,
+    ),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@slow
+@given(data=st.data())
+def test_kernels_match_the_reference(family, data):
+    check_layers(data.draw(FAMILIES[family]))
+
+
+def every_algorithm(dtype):
+    base = ConvCase(size=(9, 14), inputs=19, outputs=37, dtype=dtype, zero_point=3 * (dtype != F32))
+    listed = [
+        {"schedule": {"algorithm": "direct"}, "strides": (2, 1)},
+        {"schedule": {"algorithm": "direct"}, "inputs": 3},
+        {"schedule": {"algorithm": "im2col"}},
+        {"schedule": {"algorithm": "winograd", "tile": 2}},
+        {"schedule": {"algorithm": "winograd", "tile": 4}},
+        {"schedule": {"algorithm": "depthwise"}, "groups": 21, "inputs": 1, "outputs": 1},
+    ]
+    if dtype == F32:
+        listed += [
+            {"schedule": {"algorithm": "winograd", "tile": 6}},
+            {"schedule": {"algorithm": "transposed"}, "transposed": True, "strides": (2, 2)},
+        ]
+    return [dataclasses.replace(base, **changes) for changes in listed]
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v4", "aarch64", "cortex-a76", "armv7"])
+def test_every_algorithm_on_other_targets(target):
+    check_layers(every_algorithm(F32) + every_algorithm(U8), target=target)
+
+
+@pytest.mark.parametrize("dtype", [I8, U8])
+@pytest.mark.parametrize("weight", [-128, 127])
+def test_integer_sums_are_exact_at_the_extremes(dtype, weight):
+    """Every product is as large as it can be, where 16-bit pair sums would saturate."""
+    extreme = {"zero_point": int(np.iinfo(dtype).min), "extreme_weight": weight, "inputs": 96}
+    listed = [dataclasses.replace(case, **extreme) for case in every_algorithm(dtype)[:5]]
+    depthwise = dataclasses.replace(every_algorithm(dtype)[5], **extreme | {"inputs": 1})
+    check_layers([*listed, depthwise])
+
+
+def test_wide_weights_and_narrow_accumulators():
+    direct = {"algorithm": "direct"}
+    check_layers(
+        [
+            ConvCase(dtype=U8, zero_point=9, weight_dtype=I16, schedule=direct),
+            ConvCase(dtype=I16, weight_dtype=I16, schedule=direct),
+            ConvCase(
+                dtype=U8, inputs=5, extreme_weight=-2, schedule=direct | {"accumulator": "i16"}
+            ),
+        ]
+    )
