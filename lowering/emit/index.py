@@ -102,8 +102,9 @@ class Index:
         return Index(terms, self.constant + (self.spread[number] if self.spread else 0))
 
     def __add__(self, other: IndexLike) -> Index:
-        if not isinstance(other, Index):
-            return Index(self.terms, self.constant + int(other), self.spread)
+        if not isinstance(other, Index) or other.is_constant:
+            shift = Index.of(other).constant
+            return Index(self.terms, self.constant + shift, self.spread) if shift else self
         factors = dict(self.terms)
         for atom, factor in other.terms:
             factors[atom] = factors.get(atom, 0) + factor

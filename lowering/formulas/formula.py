@@ -63,6 +63,12 @@ class Formula:
     def pointwise(shape: Shape, dtype: DType, element: Callable[[Coordinates], Val]) -> Formula:
         return Formula(shape, dtype, lambda at, totals: element(at))
 
+    def simplified(self) -> Formula:
+        """The same formula, without its reduction if that has no taps."""
+        if (reduction := self.reduction) is None or reduction.size:
+            return self
+        return Formula(self.shape, self.dtype, lambda at, _: self.finish(at, reduction.initial()))
+
     def __getitem__(self, indices: Indices) -> Val:
         at = [Index.of(each) for each in indices]
         return self.finish(at, self.reduction.in_order(at) if self.reduction else ())

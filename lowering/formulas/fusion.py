@@ -17,6 +17,7 @@ from convoy.lowering.formulas.formula import Operands
 from convoy.lowering.kernel import Kernel
 from convoy.lowering.placement import Placement
 from convoy.lowering.program import Status
+from convoy.lowering.views import View
 
 MAX_FORMULAS_IN_A_KERNEL = 12
 
@@ -93,10 +94,13 @@ class KernelOperands(Operands):
 
     def __getitem__(self, value: Value) -> Source:
         maker = producer(value) if value in self.inlined else None
-        return formula_of(maker, self) if maker else self.kernel.tensor(self.placement[value])
+        return formula_of(maker, self) if maker else self.memory(self.placement[value])
+
+    def memory(self, view: View) -> Source:
+        return self.kernel.tensor(view)
 
     def constant(self, array: Array) -> Source:
-        return self.kernel.constant(array)
+        return self.memory(View.of_constant(array))
 
     def check_index(self, is_out_of_range: Val) -> None:
         for _ in only_if(any_lane(is_out_of_range)):

@@ -93,10 +93,6 @@ def resize(op: ops.Resize, operands: Operands) -> Element:
 class _Samples:
     def __init__(self, op: ops.Resize, axis: int, operands: Operands) -> None:
         first, second, weights = op.samples(axis)
-        if op.mode == "linear":
-            # Where the weight is 0 the second neighbour is free, so keep to a regular pattern.
-            regular = np.minimum(first + (np.cumsum(weights + first) > 0), first.max() + 1)
-            second = np.minimum(regular, shape_of(op.input)[axis] - 1)
         self.first, self.second = IndexTable(first, operands), IndexTable(second, operands)
         self.weights = operands.constant(weights.astype(F32)) if weights.any() else None
 

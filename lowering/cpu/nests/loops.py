@@ -1,0 +1,133 @@
+"""Emits a planned nest: units of work, the tiles in each, and the reduction inside a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from convoy.dialect.types import ceil_div
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.cpu.nests.plan import Plan
+from convoy.lowering.cpu.nests.space import Axis
+from convoy.lowering.cpu.nests.tiling import MAX_UNROLLED_TAPS, spread_over_lanes
+from convoy.lowering.emit.control import accumulate, loop, only_if
+from convoy.lowering.emit.index import Index, all_of, unravel, vector_at
+from convoy.lowering.emit.lanes import fold_lanes, joined
+from convoy.lowering.emit.memory import Tensor
+from convoy.lowering.emit.value import Val
+from convoy.lowering.formulas.formula import Coordinates, Formula, Reduction, Totals
+
+Tile: TypeAlias = dict[Axis, tuple[Index, int]]
+"""A start and a size along each axis."""
+
+_LONGEST_SUM = 512  # Rounding errors grow with the length, so longer sums go in parts.
+
+
+def emit_nest(kernel: CpuKernel, plan: Plan, formula: Formula, result: Tensor) -> None:
+    axes = plan.space.axes
+    grid = tuple(ceil_div(plan.tile_count(axis), plan.chunks[axis]) for axis in axes)
+    for unit in (kernel.units if plan.is_shared else loop)(math.prod(grid)):
+        for tile in _tiles(plan, list(zip(axes, unravel(unit, grid), strict=True)), {}):
+            rows = _rows(plan, tile)
+            if formula.reduction:
+                totals = _Fold(plan, formula.reduction, rows).emit()
+            else:
+                totals = [()] * len(rows)
+            for at, value in zip(rows, list(map(formula.finish, rows, totals)), strict=True):
+                result[at] = value
+
+
+def _tiles(plan: Plan, chunks: Sequence[tuple[Axis, Index]], outer: Tile) -> Iterator[Tile]:
+    if not chunks:
+        yield outer
+        return
+    axis, chunk = chunks[0]
+    for start_and_size in _tiles_along(plan, axis, chunk):
+        yield from _tiles(plan, chunks[1:], {**outer, axis: start_and_size})
+
+
+def _tiles_along(plan: Plan, axis: Axis, chunk: Index) -> Iterator[tuple[Index, int]]:
+    step, length = plan.tile_size(axis), plan.chunks[axis]
+    first = Index() if length == plan.tile_count(axis) else chunk * length
+    end = first + length
+    for tiles, size in plan.tiling.segments(axis, step):
+        if len(tiles) > 1:
+            for tile in loop(end.at_most(tiles.stop), first.at_least(tiles.start)):
+                yield tile * step, size
+        else:
+            for _ in only_if(all_of([first.below(tiles.stop), Index.of(tiles.start).below(end)])):
+                yield Index.of(tiles.start * step), size
+
+
+def _rows(plan: Plan, tile: Tile) -> list[Coordinates]:
+    """The coordinates of each vector in the tile."""
+    starts = {axis: start for axis, (start, _) in tile.items()}
+    sizes = {axis: tile[axis][1] for axis in plan.tiling.sizes if axis in tile}
+    positions = spread_over_lanes(starts, sizes)
+    if (axis := plan.rows) is None:
+        return [plan.space.at(positions)]
+    return [plan.space.at({**positions, axis: starts[axis] + row}) for row in range(tile[axis][1])]
+
+
+class _Fold:
+    """The reduction of a tile. Its state is the totals of all the rows, one after another."""
+
+    def __init__(self, plan: Plan, reduction: Reduction, rows: Sequence[Coordinates]) -> None:
+        self.space, self.reduction, self.rows = plan.space, reduction, rows
+        self.folded = plan.folded_axis
+        tile_lanes = max((index.lanes for index in rows[0]), default=1)
+        self.lanes = plan.tiling.lanes if self.folded else tile_lanes
+
+    def emit(self) -> list[Totals]:
+        totals = self._by_row(self._over(self.space.taps, {}, self._initial()))
+        return (
+            [fold_lanes(each, self.reduction.merge) for each in totals] if self.folded else totals
+        )
+
+    def _initial(self) -> list[Val]:
+        return self.reduction.initial(self.lanes) * len(self.rows)
+
+    def _by_row(self, state: Totals) -> list[Totals]:
+        width = len(self.reduction.identity)
+        return [state[first : first + width] for first in range(0, len(state), width)]
+
+    def _trips(self, axis: Axis) -> int:
+        return axis.extent // self.lanes if axis is self.folded else axis.extent
+
+    def _over(self, axes: Sequence[Axis], outer: Mapping[Axis, Index], state: Totals) -> Totals:
+        if not axes:
+            tap, rows = self.space.tap(outer), zip(self.rows, self._by_row(state), strict=True)
+            return [total for at, totals in rows for total in self.reduction.step(at, tap, totals)]
+        axis, *inner = axes
+        width = self.lanes if axis is self.folded else 1
+
+        def trip(number: Index, totals: Totals) -> Totals:
+            return self._over(inner, {**outer, axis: vector_at(number * width, width)}, totals)
+
+        if not inner and axis.extent <= MAX_UNROLLED_TAPS:
+            for number in range(self._trips(axis)):
+                state = trip(Index.of(number), state)
+        else:
+            state = self._sweep(self._trips(axis), math.prod(map(self._trips, inner)), trip, state)
+        if rest := axis.extent % width:
+            last = {**outer, axis: vector_at(axis.extent - rest, rest)}
+            heads = self._over(inner, last, [each.shuffle(range(rest)) for each in state])
+            tails = [each.shuffle(range(rest, width)) for each in state]
+            state = [joined(pair) for pair in zip(heads, tails, strict=True)]
+        return state
+
+    def _sweep(
+        self, count: int, inner_trips: int, trip: Callable[[Index, Totals], Totals], state: Totals
+    ) -> Totals:
+        if count * inner_trips <= 4 * _LONGEST_SUM or len(self.rows) > 1:
+            return accumulate(count, state, trip)
+        length = max(_LONGEST_SUM // inner_trips, 1)
+
+        def part(number: Index, totals: Totals) -> Totals:
+            fresh = self.reduction.initial(totals[0].lanes)
+            summed = accumulate(length, fresh, lambda i, t: trip(number * length + i, t))
+            return self.reduction.merge(totals, summed)
+
+        state = accumulate(count // length, state, part)
+        return accumulate(count, state, trip, first=count - count % length)

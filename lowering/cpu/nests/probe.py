@@ -1,0 +1,135 @@
+"""Dry runs of a formula, which record the memory that it touches and the work that it does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from mlir import ir
+from mlir.dialects import func
+
+from convoy.dialect.expr import Call, Expr
+from convoy.dialect.functions import DERIVED, result_dtype
+from convoy.dialect.types import I32, DType, Value
+from convoy.lowering.cpu.module import CpuModule
+from convoy.lowering.emit import elementary, scope
+from convoy.lowering.emit.index import Atom, Index, linear
+from convoy.lowering.emit.memory import Indices, Source
+from convoy.lowering.emit.value import Val, constant
+from convoy.lowering.formulas.formula import Coordinates, Formula
+from convoy.lowering.formulas.fusion import KernelOperands
+from convoy.lowering.kernel import Kernel
+from convoy.lowering.views import View
+
+Recipe: TypeAlias = Callable[[KernelOperands], Formula]
+
+_ELEMENTARY_INSTRUCTIONS = 14
+
+
+class Access(NamedTuple):
+    offset: Index
+    dtype: DType
+
+
+@dataclass
+class Trace:
+    reads: list[Access] = field(default_factory=list)
+    instructions: int = 0
+    irregular: list[tuple[Index, range]] = field(default_factory=list)
+    """The indices that may leave the span in which they are regular."""
+
+
+class Probe(KernelOperands):
+    def __init__(
+        self,
+        kernel: Kernel,
+        module: CpuModule,
+        recipe: Recipe,
+        result: View,
+        inlined: Collection[Value],
+    ) -> None:
+        super().__init__(kernel, module.placement, inlined)
+        self.result = result
+        self.trace = Trace()
+        self.formula = recipe(self).simplified()
+
+    def run(self, at: Coordinates, tap: Coordinates) -> tuple[Trace, Trace]:
+        """The traces of one step of the reduction, and of finishing an element."""
+        step, finish, totals = Trace(), Trace(), []
+        if reduction := self.formula.reduction:
+            self.trace, totals = step, reduction.initial()
+            reduction.step(at, tap, totals)
+        self.trace = finish
+        self.formula.finish(at, totals)
+        return step, finish
+
+    def store(self, at: Coordinates) -> Access:
+        return Access(linear(at, self.result.strides), self.result.dtype)
+
+    def memory(self, view: View) -> Source:
+        return _Recorder(self, view)
+
+    def apply(self, expr: Expr, arguments: Sequence[Val]) -> Val:
+        self.trace.instructions += _instructions(expr)
+        dtype = result_dtype(expr, tuple(each.dtype for each in arguments))
+        return constant(0, dtype, max(each.lanes for each in arguments))
+
+    def multiply_add(self, a: Val, b: Val, total: Val) -> Val:
+        self.trace.instructions += 1
+        return total
+
+    def check_index(self, is_out_of_range: Val) -> None:
+        self.trace.instructions += 4
+
+    def padded(self, source: Source, at: Coordinates, fill: Val | float) -> Val:
+        """Read as if far from the edges."""
+        if not all(source.shape):
+            return constant(0, source.dtype)
+        axes = list(zip(at, source.shape, strict=True))
+        for index, extent in axes:
+            self.note_regular(index, range(extent))
+        return source[[index if index.terms else index.clamped(extent) for index, extent in axes]]
+
+    def note_regular(self, index: Index, span: range) -> None:
+        if index.low not in span or index.high not in span:
+            self.trace.irregular.append((index, span))
+
+
+class _Recorder:
+    def __init__(self, probe: Probe, view: View) -> None:
+        self._probe, self._strides = probe, view.strides
+        self.shape, self.dtype = view.shape, view.dtype
+
+    def __getitem__(self, indices: Indices) -> Val:
+        offset = linear(indices, self._strides)
+        self._probe.trace.reads.append(Access(offset, self.dtype))
+        return constant(0, self.dtype, offset.lanes)
+
+
+def _instructions(expr: Expr) -> int:
+    def count(function: str) -> int:
+        if function in DERIVED:
+            return _instructions(DERIVED[function])
+        is_elementary = function == "pow" or hasattr(elementary, function)
+        return _ELEMENTARY_INSTRUCTIONS if is_elementary else 1
+
+    return sum(count(node.function) for node in set(expr.walk()) if isinstance(node, Call))
+
+
+def unknown(span: range) -> Index:
+    """A stand-in for a loop's counter."""
+    return Index.from_atom(Atom(lambda: constant(0, I32), span[0], span[-1]))
+
+
+@contextmanager
+def probing(
+    module: CpuModule, recipe: Recipe, result: View, inlined: Collection[Value]
+) -> Iterator[Probe]:
+    """What little the dry runs emit goes into a function that is thrown away."""
+    holder = ir.Module.create()
+    with ir.InsertionPoint(holder.body):
+        entry = func.FuncOp("probe", ([], [])).add_entry_block()
+    with scope.body(entry, I32):
+        yield Probe(Kernel(entry), module, recipe, result, inlined)
