@@ -42,11 +42,19 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 def softmax(x: Value, axes: tuple[int, ...], *, log: bool = False) -> Value:
     largest = Reduce(x, "max", axes).build()
+    if log:
+        return elementwise("sub(sub(x0, x1), x2)", x, largest, _log_total(x, largest, axes))
     powers = elementwise("exp(sub(x0, x1))", x, largest)
     total = Reduce(powers, "sum", axes).build()
-    if log:
-        return elementwise("sub(sub(x0, x1), x2)", x, largest, elementwise("log(x0)", total))
     return elementwise("mul(x0, x1)", powers, elementwise("div(1.0, x0)", total))
+
+
+def _log_total(x: Value, largest: Value, axes: tuple[int, ...]) -> Value:
+    """The largest term is 1. Summing the others apart keeps them when they are tiny."""
+    others = elementwise("where(eq(x0, x1), 0, exp(sub(x0, x1)))", x, largest)
+    ties = elementwise("to_f32(eq(x0, x1))", x, largest)
+    sums = (Reduce(each, "sum", axes).build() for each in (others, ties))
+    return elementwise("log1p(add(x0, sub(x1, 1)))", *sums)
 
 
 def moments(x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value]:

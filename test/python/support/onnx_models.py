@@ -71,7 +71,9 @@ class Net:
 
     def model(self, *outputs, functions=()):
         domains = {node.domain for node in self.nodes} - {""}
-        opsets = [helper.make_opsetid(d, v) for d, v in [("", self.opset), *((d, 1) for d in domains)]]
+        opsets = [
+            helper.make_opsetid(d, v) for d, v in [("", self.opset), *((d, 1) for d in domains)]
+        ]
         return helper.make_model(
             self.graph(*outputs), opset_imports=opsets, ir_version=10, functions=functions
         )
@@ -84,11 +86,12 @@ def as_array(data):
     return array.astype(np.float32) if is_plain and array.dtype.kind == "f" else array
 
 
-def run_onnxruntime(model, feeds):
+def run_onnxruntime(model, feeds, *, exact=True):
+    """`exact` avoids 16-bit saturation, and works only where activations are unsigned."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 

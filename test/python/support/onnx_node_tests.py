@@ -33,6 +33,7 @@ REASONS = {
     r"\(MaxPool\): output 1 is not supported": "`Indices`",
     r"\(ScatterND\): reduction is": "reduction",
     "with align_corners": "`align_corners` with a fractional size",
+    "dilated 3-D window": "dilated 3-D overhang",
     "opset . is not supported": "opset below 7",
 }
 

@@ -28,6 +28,15 @@ def pool(node: Node, x: Value, kind: str) -> Value:
     declared = used = sliding_windows(node, node.attributes.ints("kernel_shape"), image)
     if node.attributes.flag("ceil_mode"):
         used = tuple(map(_rounded_up, declared, image))
+    if node.attributes.flag("count_include_pad") and len(image) > 2:
+        require(
+            not any(
+                new.dilation > 1 and new.after > old.after
+                for old, new in zip(declared, used, strict=True)
+            ),
+            "runtimes disagree on what count_include_pad counts in a dilated 3-D window "
+            "that ceil_mode lets overhang",
+        )
     declared, used = ((Window(), Window(), *each) for each in (declared, used))
     counted = pads_of(declared) if node.attributes.flag("count_include_pad") else ()
     strides, dilations = tuple(w.stride for w in used), tuple(w.dilation for w in used)
@@ -53,7 +62,10 @@ def max_pool(node: Node) -> Value:
     return pool(node, node[0], "max")
 
 
-@imports("AveragePool")
+@imports(
+    "AveragePool",
+    limits="In 3-D, not `dilations`, `ceil_mode` and `count_include_pad` all at once.",
+)
 def average_pool(node: Node) -> Value:
     return pool(node, node[0], "mean")
 

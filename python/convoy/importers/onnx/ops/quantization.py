@@ -160,7 +160,7 @@ def dynamic_quantize_linear(node: Node) -> list[Value]:
     axes = tuple(range(node.tensor(0).rank))
     low, high = (reshape(Reduce(node[0], kind, axes).build(), ()) for kind in ("min", "max"))
     width = elementwise("sub(max(x1, 0), min(x0, 0))", low, high)
-    scale = elementwise("div(where(eq(x0, 0), 1, x0), 255)", width)
+    scale = elementwise("where(eq(x0, 0), 1, div(x0, 255))", width)
     zero_point = elementwise("quantize_u8(neg(min(x0, 0)), x1, 0.0)", low, scale)
     return [Scaling(scale, cast(zero_point, F32)).quantize(node[0], U8), scale, zero_point]
 

@@ -141,12 +141,21 @@ def concat(node: Node) -> Tensor:
 def _padded(
     x: Value, before: Sequence[int], after: Sequence[int], mode: str, fill: Value | None
 ) -> Value:
-    """Negative amounts crop."""
+    """Negative amounts crop: before a mode copies from the edges, but after constant padding."""
+    pads = tuple(max(amount, 0) for amount in (*before, *after))
+    if mode != "constant":
+        x = _cropped(x, before, after)
+    x = Pad(x, pads, mode, fill).build() if any(pads) else x
+    return _cropped(x, before, after) if mode == "constant" else x
+
+
+def _cropped(x: Value, before: Sequence[int], after: Sequence[int]) -> Value:
     for axis, (extent, first, last) in enumerate(zip(shape_of(x), before, after, strict=True)):
         if min(first, last) < 0:
-            x = slice_axis(x, axis, max(-first, 0), extent + min(first, 0) + min(last, 0))
-    pads = tuple(max(amount, 0) for amount in (*before, *after))
-    return Pad(x, pads, mode, fill).build() if any(pads) else x
+            kept = extent + min(first, 0) + min(last, 0)
+            require(kept >= 0, f"the pads remove more than all of axis {axis}")
+            x = slice_axis(x, axis, max(-first, 0), kept)
+    return x
 
 
 def _pad_value(node: Node) -> Value | None:

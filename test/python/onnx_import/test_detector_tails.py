@@ -1,0 +1,238 @@
+"""What exporters put after NMS, against onnxruntime, from no detection to a full buffer."""
+
+import numpy as np
+import pytest
+
+import convoy
+from convoy.dialect.ops import Elementwise
+from convoy.importers import import_model
+from support.onnx_models import Net, assert_close, run_interpreted, run_onnxruntime
+
+BOXES, CLASSES, PER_CLASS = 12, 3, 4
+INT64_MAX = 2**63 - 1
+
+
+class Detector(Net):
+    """The score threshold is an input, so one model gives any number of rows."""
+
+    def __init__(self, batch=2):
+        super().__init__()
+        corners = self.rng.uniform(0, 10, (batch, BOXES, 2))
+        self.boxes = self.input("boxes", np.float32(np.concatenate([corners, corners + 3], -1)))
+        self.scores = self.input("scores", np.float32(self.rng.random((batch, CLASSES, BOXES))))
+        self.input("threshold", [0.0])
+        self.rows = self.suppress(self.boxes, self.scores)
+
+    def suppress(self, boxes, scores, limit=PER_CLASS):
+        return self.NonMaxSuppression(
+            boxes, scores, [limit], [0.3], "threshold", name=f"nms{len(self.nodes)}"
+        )
+
+    def column(self, number):
+        return self.Gather(self.rows, number, axis=1)
+
+    def count(self):
+        return self.Shape(self.rows, end=1)
+
+    def kept_scores(self):
+        return self.GatherND(self.scores, self.rows)
+
+    def kept_boxes(self):
+        return self.GatherND(self.boxes, self.Gather(self.rows, [0, 2], axis=1))
+
+    def runs(self):
+        """Many rows come before few, so that a stale row would show."""
+        ranked = np.sort(self.feeds["scores"].ravel())
+        for threshold in (0, 2, ranked[-9], ranked[-2], ranked[-3]):
+            yield {**self.feeds, "threshold": np.float32([threshold])}
+
+
+def flat_index(net):
+    index = net.Add(net.Mul(net.column(0), BOXES), net.column(2))
+    picked = net.Gather(net.Flatten(net.boxes, axis=2), index)
+    return [net.Reshape(picked, net.Concat(net.Shape(index), [4], axis=0)), net.column(1)]
+
+
+def one_table(net):
+    label = net.Cast(net.Slice(net.rows, [1], [2], [1]), to=1)
+    score = net.Unsqueeze(net.kept_scores(), [1])
+    return [net.Unsqueeze(net.Concat(net.Add(net.kept_boxes(), 1.0), score, label, axis=1), [0])]
+
+
+def best_five(net):
+    values, order = net.TopK(net.Neg(net.kept_scores()), net.Min(net.count(), [5]), outputs=2)
+    return [values, net.Gather(net.kept_boxes(), order)]
+
+
+def worst_by_where(net):
+    k = net.Where(net.Less(net.count(), [3]), net.count(), [3])
+    return net.TopK(net.kept_scores(), k, largest=0, outputs=2)
+
+
+def separately_cut(net):
+    k = net.ReduceMin(net.Concat(net.count(), [6], axis=0))
+    first = net.Slice(net.kept_scores(), [0], k)
+    return [net.Mul(first, net.Cast(net.Slice(net.column(1), [0], [6]), to=1))]
+
+
+def slices(net):
+    cuts = [(2, INT64_MAX, 1), (0, -1, 2), (-3, INT64_MAX, 1), (-1, -INT64_MAX, -1), (7, 1, -3)]
+    return [net.Slice(net.rows, [a], [b], [0], [step]) for a, b, step in cuts]
+
+
+def static_data_cut_by_the_count(net):
+    return [net.Slice(net.Reshape(net.scores, [-1]), [0], net.count())]
+
+
+def padded_to_a_fixed_size(net):
+    missing = net.Sub([30], net.count())
+    filler = net.Expand([-1.0], missing)
+    pads = net.Concat([0, 0], missing, [0], axis=0)
+    return [net.Concat(net.kept_scores(), filler, axis=0), net.Pad(net.kept_boxes(), pads, 7.0)]
+
+
+def two_results_joined(net):
+    other = net.suppress(net.boxes, net.Mul(net.scores, net.scores), limit=2)
+    rows = net.Concat(net.rows, [[1, 1, 1]], other, axis=0)
+    return [rows, net.GatherND(net.scores, rows)]
+
+
+def reshapes(net):
+    columns = net.Transpose(net.rows)
+    return [
+        net.Reshape(net.rows, [-1]),
+        net.Reshape(columns, [1, -1]),
+        net.Reshape(net.Add(net.rows, 1), [3, -1]),
+        net.Squeeze(net.Slice(columns, [1], [2], [0]), [0]),
+        net.Tile(net.rows, [2, 2]),
+    ]
+
+
+def counting(net):
+    count = net.Squeeze(net.count())
+    ones = net.ConstantOfShape(net.count())
+    return [net.Cast(net.count(), to=6), net.Size(net.rows), net.Range(0, count, 2), net.Exp(ones)]
+
+
+def reductions(net):
+    boxes = net.Add(net.kept_boxes(), 1.0)
+    return [
+        net.ReduceSum(boxes, [0]),
+        net.ReduceMin(net.Concat(boxes, [[99.0] * 4], axis=0), [0]),
+        net.ReduceMax(boxes, [1], keepdims=0),
+        net.Softmax(boxes),
+        net.MatMul(boxes, net.random(4, 2)),
+    ]
+
+
+def indices_that_padding_would_break(net):
+    shifted = net.Sub(net.Add(net.column(2), 1000), net.Add(net.Mul(net.column(2), 0), 1000))
+    inverse = net.Div(60, net.Add(net.column(1), 1))
+    backwards = net.Sub(-1, net.Range(0, net.Squeeze(net.count()), 1))
+    return [net.Gather(net.boxes, shifted, axis=1), inverse, net.Gather(net.rows, backwards)]
+
+
+def second_nms(net):
+    boxes, scores = net.Unsqueeze(net.kept_boxes(), [0]), net.Unsqueeze(net.kept_scores(), [0, 1])
+    return [net.GatherND(boxes, net.Gather(net.suppress(boxes, scores, 9), [0, 2], axis=1))]
+
+
+TAILS = [
+    flat_index,
+    one_table,
+    best_five,
+    worst_by_where,
+    separately_cut,
+    slices,
+    static_data_cut_by_the_count,
+    padded_to_a_fixed_size,
+    two_results_joined,
+    reshapes,
+    counting,
+    reductions,
+    indices_that_padding_would_break,
+    second_nms,
+]
+
+
+@pytest.mark.parametrize("tail", TAILS)
+def test_a_tail_is_imported(tail):
+    net = Detector()
+    model = net.model(*tail(net))
+    for feeds in net.runs():
+        assert_close(run_interpreted(model, feeds), run_onnxruntime(model, feeds))
+
+
+def test_the_tails_compile_and_keep_nothing_from_an_earlier_run():
+    net = Detector()
+    model = net.model(*(output for tail in TAILS for output in tail(net)))
+    compiled = convoy.compile(model)
+    for feeds in net.runs():
+        assert_close(compiled.run(feeds).values(), run_onnxruntime(model, feeds))
+
+
+def test_a_length_that_does_not_vary_is_static():
+    net = Detector()
+    graph = import_model(net.model(*padded_to_a_fixed_size(net)))
+    outputs = graph.outputs
+    assert [(port.type.shape, port.bounded_axis) for port in outputs] == [
+        ((30,), None),
+        ((30, 4), None),
+    ]
+
+
+def test_the_capacity_is_the_largest_possible_length():
+    net = Detector()
+    graph = import_model(net.model(net.rows, best_five(net)[0], one_table(net)[0]))
+    outputs = graph.outputs
+    found = [(port.type.shape, port.bounded_axis) for port in outputs]
+    assert found == [((24, 3), 0), ((5,), 0), ((1, 24, 6), 1), *[((), None)] * 3]
+
+
+def test_index_arithmetic_needs_no_masks():
+    net = Detector()
+    graph = import_model(net.model(*flat_index(net)))
+    masks = [
+        op for op in graph.main.ops() if isinstance(op, Elementwise) and "where" in str(op.expr)
+    ]
+    assert len(masks) == 1  # For the boxes that are returned.
+
+
+def test_max_detections_keeps_each_images_best_rows_in_order():
+    net = Detector()
+    model = net.model(net.rows, net.kept_scores())
+    rows, scores = run_onnxruntime(model, net.feeds)
+    rivals = (rows[:, 0] == rows[:, :1]) & (scores > scores[:, None])
+    best = rivals.sum(1) < 5
+    found = convoy.compile(model, max_detections=5).run(net.feeds)
+    assert best.sum() == 10
+    assert_close(found.values(), [rows[best], scores[best]])
+
+
+def test_an_index_past_the_valid_rows_is_an_error():
+    net = Detector()
+    compiled = convoy.compile(net.model(net.Gather(net.rows, 3)))
+    many, none, *_ = net.runs()
+    assert next(iter(compiled.run(many).values())).shape == (3,)
+    with pytest.raises(convoy.ConvoyError, match="index"):
+        compiled.run(none)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda net, x: net.Conv(net.Unsqueeze(x, [0, 1]), net.random(1, 1, 1, 1), name="culprit"),
+        lambda net, x: net.Softmax(x, axis=0, name="culprit"),
+        lambda net, x: net.MatMul(x, net.Transpose(x), name="culprit"),
+        lambda net, x: net.Add(x, net.random(24, 4), name="culprit"),
+        lambda net, x: net.Add(x, net.Slice(x, [1], [99]), name="culprit"),
+        lambda net, x: net.Reshape(x, [24, 4], name="culprit"),
+        lambda net, x: net.Reshape(x, [-1, 8], name="culprit"),
+        lambda net, x: net.Squeeze(x, [0], name="culprit"),
+        lambda net, x: net.ConstantOfShape(net.ReduceMax(net.column(2)), name="culprit"),
+    ],
+)
+def test_a_use_that_cannot_be_bounded_is_refused_by_name(use):
+    net = Detector()
+    with pytest.raises(convoy.ConvoyError, match="node 'culprit'"):
+        import_model(net.model(use(net, net.kept_boxes())))
