@@ -1,1 +1,38 @@
-"""Convoy compiles a trained CNN into one standalone library."""
+"""Convoy compiles a trained CNN into one standalone library.
+
+model = convoy.compile("net.onnx")
+outputs = model.run({"x": array})
+model.save("net.so")
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from convoy.dialect.errors import ConvoyError
+
+if TYPE_CHECKING:
+    from convoy import backend
+    from convoy.api import compile
+    from convoy.model import Model, load
+    from convoy.pipeline import Pipeline
+
+__all__ = ["ConvoyError", "Model", "Pipeline", "backend", "compile", "load"]
+
+# Loading MLIR and ONNX takes longer than running a cached model, so each waits for its first use.
+_HOMES = {"compile": "api", "load": "model", "Model": "model", "Pipeline": "pipeline"}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("convoy-mlir")
+        if name == "backend":
+            return importlib.import_module("convoy.backend")
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"convoy.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'convoy' has no attribute {name!r}")

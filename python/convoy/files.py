@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,3 +59,13 @@ def _is_stream(path: Path) -> bool:
         mode = path.stat().st_mode
         return stat.S_ISCHR(mode) or stat.S_ISFIFO(mode)
     return False
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """A folder for a tool's inputs and outputs, which is gone after the block."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="convoy-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise ConvoyError(f"cannot work in the temporary folder: {error}") from None

@@ -1,0 +1,1 @@
+"""The C sources that are linked around a model's kernels."""

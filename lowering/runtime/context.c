@@ -1,0 +1,129 @@
+/* A context: the arena and the threads with which a CPU library runs. */
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include "plan.h"
+#include "pool.h"
+
+#define MAX_THREADS 1024
+#define HUGE_PAGE ((uintptr_t)2 << 20)
+
+struct context {
+  /* If a profiler points this first field at a table, a run leaves each step's time there. */
+  int64_t *step_nanoseconds;
+  void *mapping;
+  size_t mapping_bytes;
+  char *arena;
+  char *scratch; /* For the threads from 1 on. */
+  size_t scratch_stride;
+  struct pool pool;
+  const void *const *inputs;
+  void *const *outputs;
+  struct slot slots[];
+};
+
+static uint64_t round_up(uint64_t number, uint64_t power_of_two) {
+  return (number + power_of_two - 1) & -power_of_two;
+}
+
+static void *map(uint64_t bytes) {
+  if (bytes != (size_t)bytes) return NULL;
+  void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return memory == MAP_FAILED ? NULL : memory;
+}
+
+/* Asks for huge pages in `bytes` of a mapping that is one huge page longer, and says where. */
+static char *huge_part(void *mapping, size_t bytes) {
+  char *start = (char *)(uintptr_t)round_up((uintptr_t)mapping, HUGE_PAGE);
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return start;
+}
+
+/* Every run streams all the weights, and small pages make that miss the TLB every 4 KiB. So a
+ * read-only copy on huge pages takes their place, in one step that a running kernel can't see. */
+static void move_weights_to_huge_pages(void) {
+  static atomic_flag moved;
+  uintptr_t start = round_up((uintptr_t)convoy_weights, HUGE_PAGE);
+  uintptr_t end = ((uintptr_t)convoy_weights + convoy_plan.weights_bytes) & -HUGE_PAGE;
+  if (sizeof(void *) < 8 || end <= start || atomic_flag_test_and_set(&moved)) return;
+  size_t bytes = end - start;
+  char *mapping = map(bytes + HUGE_PAGE);
+  if (!mapping) return;
+  char *copy = huge_part(mapping, bytes);
+  if (copy > mapping) munmap(mapping, copy - mapping);
+  munmap(copy + bytes, mapping + HUGE_PAGE - copy);
+  memcpy(copy, (void *)start, bytes);
+  if (mprotect(copy, bytes, PROT_READ) != 0 ||
+      mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+    munmap(copy, bytes);
+}
+
+static void run_chunk(void *owner, int thread, struct chunk chunk) {
+  struct context *context = owner;
+  char *scratch = thread == 0 ? context->arena + convoy_plan.steps[chunk.job].scratch_offset
+                              : context->scratch + (thread - 1) * context->scratch_stride;
+  convoy_step(chunk.job, context->arena, scratch, context->inputs, context->outputs,
+              chunk.first_unit, chunk.end_unit);
+}
+
+/* One mapping holds the context with its slots, the arena, and the other threads' scratch. */
+static struct context *allocate(int threads) {
+  uint64_t head_bytes = sizeof(struct context) + threads * sizeof(struct slot);
+  uint64_t arena_bytes = round_up(convoy_plan.arena_bytes, CACHE_LINE);
+  uint64_t scratch_stride = round_up(convoy_plan.scratch_bytes, CACHE_LINE);
+  uint64_t bytes = head_bytes + arena_bytes + (threads - 1) * scratch_stride;
+  int is_huge = bytes >= HUGE_PAGE / 4;
+  if (is_huge) bytes = round_up(bytes, HUGE_PAGE);
+  uint64_t mapping_bytes = is_huge ? bytes + HUGE_PAGE : bytes;
+  char *mapping = map(mapping_bytes);
+  if (!mapping) return NULL;
+
+  struct context *context = (struct context *)(is_huge ? huge_part(mapping, bytes) : mapping);
+  context->mapping = mapping;
+  context->mapping_bytes = mapping_bytes;
+  context->arena = (char *)context + head_bytes;
+  context->scratch = context->arena + arena_bytes;
+  context->scratch_stride = scratch_stride;
+  return context;
+}
+
+int PUBLIC(create)(struct context **out, int threads) {
+  if (!out) return CONVOY_INVALID_ARGUMENT;
+  *out = NULL;
+  if (threads < 0) return CONVOY_INVALID_ARGUMENT;
+  int status = convoy_check_cpu(getauxval(AT_HWCAP));
+  if (status != CONVOY_OK) return status;
+  if (threads == 0) threads = available_cores();
+  if (threads > MAX_THREADS) threads = MAX_THREADS;
+
+  struct context *context = allocate(threads);
+  if (!context) return CONVOY_OUT_OF_MEMORY;
+  move_weights_to_huge_pages();
+  pool_start(&context->pool, context->slots, threads, run_chunk, context);
+  *out = context;
+  return CONVOY_OK;
+}
+
+int PUBLIC(run)(struct context *context, const void *const *inputs, void *const *outputs) {
+  if (!context) return CONVOY_INVALID_ARGUMENT;
+  int status = convoy_check_buffers(inputs, outputs);
+  pool_revive(&context->pool);
+  context->inputs = inputs;
+  context->outputs = outputs;
+  *arena_status(context->arena) = CONVOY_OK;
+  int64_t *times = context->step_nanoseconds;
+  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
+    int64_t start = times ? nanoseconds() : 0;
+    pool_run(&context->pool, i, convoy_plan.steps[i].units);
+    if (times) times[i] = nanoseconds() - start;
+    status = *arena_status(context->arena);
+  }
+  return status;
+}
+
+void PUBLIC(destroy)(struct context *context) {
+  if (!context) return;
+  pool_stop(&context->pool);
+  munmap(context->mapping, context->mapping_bytes);
+}

@@ -1,0 +1,77 @@
+/* The functions of a CPU library that need no heap, no threads and no operating system.
+ * Like the rest of the runtime, they use only the architecture's baseline instructions. */
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "cpu_features.h"
+#include "plan.h"
+
+#define FEATURE_COUNT (sizeof FEATURES / sizeof *FEATURES)
+#define CPU_COMPLAINT "this CPU lacks instructions that the library was compiled for:"
+
+enum verdict { UNCHECKED, SUPPORTED, UNSUPPORTED };
+
+static atomic_int cpu_verdict;
+static char cpu_complaint[sizeof CPU_COMPLAINT + FEATURE_COUNT * sizeof FEATURES[0].name];
+
+static char *append(char *end, const char *text) {
+  while (*text) *end++ = *text++;
+  return end;
+}
+
+/* Threads that race here write the same bytes. */
+static void write_cpu_complaint(uint32_t missing) {
+  char *end = append(cpu_complaint, CPU_COMPLAINT);
+  for (unsigned i = 0; i < FEATURE_COUNT; i++)
+    if (HAS(missing, i)) end = append(append(end, " "), FEATURES[i].name);
+}
+
+int convoy_check_cpu(unsigned long hwcap) {
+  int verdict = atomic_load_explicit(&cpu_verdict, memory_order_acquire);
+  if (verdict == UNCHECKED) { /* Once only: in a virtual machine, each question is a trap. */
+    uint32_t missing = missing_features(convoy_plan.cpu_features, hwcap);
+    if (missing) write_cpu_complaint(missing);
+    verdict = missing ? UNSUPPORTED : SUPPORTED;
+    atomic_store_explicit(&cpu_verdict, verdict, memory_order_release);
+  }
+  return verdict == SUPPORTED ? CONVOY_OK : CONVOY_UNSUPPORTED_CPU;
+}
+
+static int are_usable(const void *const *buffers, const uint8_t *alignments, int32_t count) {
+  for (int32_t i = 0; i < count; i++) {
+    if (!buffers) return 0;
+    if (alignments[i] && (!buffers[i] || (uintptr_t)buffers[i] & (alignments[i] - 1))) return 0;
+  }
+  return 1;
+}
+
+int convoy_check_buffers(const void *const *inputs, void *const *outputs) {
+  int32_t input_count = convoy_plan.input_count;
+  int usable = are_usable(inputs, convoy_alignments, input_count) &&
+               are_usable((const void *const *)outputs, convoy_alignments + input_count,
+                          convoy_plan.output_count);
+  return usable ? CONVOY_OK : CONVOY_INVALID_ARGUMENT;
+}
+
+int PUBLIC(run_in)(void *arena, const void *const *inputs, void *const *outputs) {
+  if (!arena) return CONVOY_INVALID_ARGUMENT;
+  if ((uintptr_t)arena % ARENA_ALIGN) return CONVOY_MISALIGNED_ARENA;
+  int status = convoy_check_buffers(inputs, outputs);
+  if (status == CONVOY_OK) status = convoy_check_cpu(0);
+  *arena_status(arena) = CONVOY_OK;
+  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
+    const struct step *step = &convoy_plan.steps[i];
+    if (step->units == 0) continue;
+    convoy_step(i, arena, (char *)arena + step->scratch_offset, inputs, outputs, 0, step->units);
+    status = *arena_status(arena);
+  }
+  return status;
+}
+
+const char *PUBLIC(signature)(void) { return convoy_signature; }
+
+const char *PUBLIC(error)(int status) {
+  if (status == CONVOY_UNSUPPORTED_CPU && atomic_load(&cpu_verdict) == UNSUPPORTED)
+    return cpu_complaint;
+  return convoy_status_message(status);
+}

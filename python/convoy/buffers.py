@@ -1,0 +1,61 @@
+"""Between a user's arrays by name and a library's buffers by position."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convoy.dialect.errors import ConvoyError
+from convoy.signature import Signature, Tensor
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+
+def input_buffers(signature: Signature, inputs: Mapping[str, Array]) -> list[Array]:
+    """The inputs in order, dense and aligned. Nothing is cast or reshaped: a misfit is refused."""
+    names = [tensor.name for tensor in signature.inputs]
+    if not isinstance(inputs, Mapping):
+        example = ", ".join(f"{name!r}: ..." for name in names)
+        raise ConvoyError(f"inputs go by name, as {{{example}}}, not as {type(inputs).__name__}")
+    faults = [f"there is no input {name!r}" for name in inputs if name not in names]
+    faults += [f"input {name!r} is missing" for name in names if name not in inputs]
+    if faults:
+        expected = ", ".join(f"{tensor.name!r} {tensor}" for tensor in signature.inputs)
+        raise ConvoyError(f"{'; '.join(faults)}; the model takes {expected or 'no input'}")
+    return [_checked(tensor, inputs[tensor.name]) for tensor in signature.inputs]
+
+
+def output_buffers(signature: Signature) -> list[Array]:
+    return [np.empty(tensor.shape, tensor.dtype) for tensor in signature.output_buffers]
+
+
+def named_outputs(signature: Signature, buffers: Sequence[Array]) -> dict[str, Array]:
+    """The model's own outputs, with the bounded ones trimmed to their counts."""
+    counts = iter(buffers[len(signature.outputs) :])
+    outputs = {}
+    for tensor, buffer in zip(signature.outputs, buffers, strict=False):
+        if tensor.bounded_axis is not None:
+            buffer = buffer.take(np.arange(next(counts).item()), axis=tensor.bounded_axis)
+        outputs[tensor.name] = buffer
+    return outputs
+
+
+def _checked(tensor: Tensor, value: object) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ConvoyError(f"input {tensor.name!r} is not an array: {error}") from None
+    if array.shape != tensor.shape:
+        layout = f" ({tensor.layout})" if tensor.layout else ""
+        raise ConvoyError(
+            f"input {tensor.name!r} has shape {array.shape}, "
+            f"but the model was compiled for {tensor.shape}{layout}"
+        )
+    if array.dtype != tensor.dtype:
+        raise ConvoyError(
+            f"input {tensor.name!r} has dtype {array.dtype}, but the model takes {tensor.dtype}"
+        )
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")

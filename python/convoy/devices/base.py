@@ -1,0 +1,79 @@
+"""Running, timing and profiling, on top of one operation that each kind of device provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from convoy import buffers
+from convoy.dialect.errors import ConvoyError
+from convoy.model import Model
+from convoy.toolchain.library import StepNote
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+
+@dataclass(frozen=True)
+class StepTime(StepNote):
+    seconds: float
+
+
+class Device(ABC):
+    is_simulated = False
+    """If so, its times say nothing of the real machine's."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.library = model._library
+        self.threads = model.threads
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """As `Model.run`."""
+        outputs, _ = self._repeat(inputs, 1, steps=0)
+        return buffers.named_outputs(self.library.signature, outputs)
+
+    def time(self, inputs: Mapping[str, Array], repeats: int) -> list[float]:
+        """The seconds of each of several runs, as measured on the device."""
+        _, nanoseconds = self._repeat(inputs, repeats, steps=0)
+        return [total / 1e9 for total in nanoseconds[:, 0].tolist()]
+
+    def profile(self, inputs: Mapping[str, Array], repeats: int) -> list[StepTime]:
+        """Each step's median time within whole runs, so with the cache as the model leaves it."""
+        if self.library.signature.is_cuda:
+            raise ConvoyError("only a CPU library can be profiled by layer")
+        _, nanoseconds = self._repeat(inputs, repeats, steps=len(self.library.steps))
+        medians = np.median(nanoseconds[:, 1:], axis=0) / 1e9
+        return [
+            StepTime(step.layers, step.algorithm, step.flops, float(seconds))
+            for step, seconds in zip(self.library.steps, medians, strict=True)
+        ]
+
+    def close(self) -> None:  # noqa: B027 (most devices hold nothing)
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _repeat(
+        self, inputs: Mapping[str, Array], repeats: int, steps: int
+    ) -> tuple[list[Array], Array]:
+        if repeats < 1:
+            raise ConvoyError(f"cannot measure {repeats} runs")
+        arrays = buffers.input_buffers(self.library.signature, inputs)
+        outputs = buffers.output_buffers(self.library.signature)
+        nanoseconds = np.zeros((repeats, 1 + steps), np.int64)
+        self._execute(arrays, outputs, nanoseconds)
+        return outputs, nanoseconds
+
+    @abstractmethod
+    def _execute(self, inputs: Sequence[Array], outputs: Sequence[Array], times: Array) -> None:
+        """Run once for each row of `times`, and fill the row with nanoseconds: those of the whole
+        run, then, if the row is longer, those of each step."""

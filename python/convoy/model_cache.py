@@ -1,0 +1,116 @@
+"""Compiled models in the cache, found again without importing MLIR or ONNX."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from convoy import cache
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.target import CpuTarget, host_arch
+from convoy.options import Options
+from convoy.toolchain.library import Library
+from convoy.toolchain.linker import Objects
+
+_PARTS = [field.name for field in dataclasses.fields(Objects)]
+
+
+class CacheSlot:
+    """The place of one model with one set of options.
+
+    Which other files a model reads, such as its weights, is known only once it has been imported.
+    So the entry lists those with their digests, and a hit checks them.
+    """
+
+    def __init__(self, source: object, options: Options) -> None:
+        self._started = time.time_ns()
+        self._files: list[Path] = []
+        self._folder = Path()
+        self._key = None
+        if not _runs_user_code(options):
+            # The compile itself says better what is wrong with a source that cannot be read.
+            with suppress(OSError, ValueError):
+                self._key = self._make_key(source, options)
+
+    def fetch(self) -> Library | None:
+        if self._key is None:
+            return None
+        with suppress(ConvoyError, *cache.READ_ERRORS), cache.open_entry(self._key) as entry:
+            for name, digest in json.loads(entry.read("sources.json")).items():
+                if cache.file_digest(self._folder / name) != digest:
+                    return None
+            parts = {
+                part: tuple(entry.read(name) for name in entry.namelist() if name.startswith(part))
+                for part in _PARTS
+            }
+            with entry.open("library.so") as file:
+                return Library(file, Objects(**parts))
+        return None
+
+    def store(self, library: Library, source_files: Iterable[Path]) -> None:
+        if self._key is None:
+            return
+        with suppress(ConvoyError, OSError):
+            others = {path.absolute() for path in source_files} - set(self._files)
+            digests = {os.path.relpath(p, self._folder): cache.file_digest(p) for p in others}
+            if any(path.stat().st_ctime_ns > self._started for path in [*self._files, *others]):
+                return  # It changed during the compile, so its digest may not be of what was read.
+            with cache.new_entry(self._key) as entry:
+                entry.writestr("sources.json", json.dumps(digests))
+                for part in _PARTS:
+                    for index, contents in enumerate(getattr(library.objects, part)):
+                        entry.writestr(f"{part}{index}.o", contents)
+                entry.writestr("library.so", memoryview(library.contents))
+
+    def _make_key(self, source: Any, options: Options) -> str:
+        if isinstance(source, str | os.PathLike):
+            self._folder = Path(source).absolute().parent
+            model = [Path(source).suffix, self._digest(Path(source))]
+        elif hasattr(source, "SerializeToString"):
+            model = ["proto", hashlib.sha256(_serialised(source)).hexdigest()]
+        else:
+            raise ValueError("not a model")
+        choices = {
+            name: self._digest(value) if isinstance(value, Path) else repr(value)
+            for name, value in vars(options).items()
+            if name != "threads"
+        }
+        target = options.resolved_target
+        machine = dataclasses.asdict(target)
+        machine["features"] = sorted(target.features) if isinstance(target, CpuTarget) else None
+        convoy = cache.source_digest(Path(__file__).parent)
+        return cache.key_of(
+            model, choices, machine, host_arch(), convoy, cache.toolchain_versions()
+        )
+
+    def _digest(self, path: Path) -> str:
+        if not path.is_file():
+            raise ValueError("a pipe can be read only once")
+        self._files.append(path.absolute())
+        return cache.file_digest(path)
+
+
+def _serialised(message: Any) -> bytes:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(message.SerializeToString(deterministic=True))
+    except EncodeError:
+        raise ValueError("over protobuf's limit of 2 GiB") from None
+
+
+def _runs_user_code(options: Options) -> bool:
+    """The key cannot cover what a user's pass or algorithm does."""
+    if options.pipeline is not None and not options.pipeline.is_builtin:
+        return True
+    # Nobody can have registered an algorithm without importing this module.
+    algorithms = sys.modules.get("convoy.lowering.cpu.algorithm")
+    return algorithms is not None and bool(algorithms.has_user_algorithms())

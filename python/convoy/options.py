@@ -1,0 +1,118 @@
+"""The choices that a compile takes, checked once where they come in."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from convoy.dialect.errors import ConvoyError
+from convoy.files import PathLike, as_path
+from convoy.lowering.target import CudaTarget, Target, resolve_target
+
+if TYPE_CHECKING:
+    from convoy.pipeline import Pipeline
+
+MAX_THREADS = 1024
+GOALS = ("speed", "size")
+PRECISIONS = ("f32", "tf32", "f16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `convoy.compile`. None leaves a choice to the compiler."""
+
+    target: str = "host"
+    input_shapes: Mapping[str, Sequence[int]] | None = None
+    io_layout: str | None = None
+    layout: str | None = None
+    weight_layout: str | None = None
+    conv_algorithm: str | None = None
+    max_detections: int | None = None
+    tuning: PathLike | None = None
+    threads: int | None = None
+    config: PathLike | Mapping[str, Any] | None = None
+    optimize: str = "speed"
+    precision: str = "f32"
+    pipeline: Pipeline | None = None
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) is None:
+                self._set(field.name, field.default)
+        for name in ("io_layout", "layout", "weight_layout", "conv_algorithm"):
+            if not isinstance(value := getattr(self, name), str | None) or value == "":
+                raise ConvoyError(f"{name} must be a name, not {value!r}")
+        _check_choice("optimize", self.optimize, GOALS)
+        _check_choice("precision", self.precision, PRECISIONS)
+        if not isinstance(self.resolved_target, CudaTarget) and self.precision != "f32":
+            raise ConvoyError(f"precision {self.precision!r} is for CUDA targets only")
+        self._set("threads", checked_threads(self.threads))
+        if self.max_detections is not None:
+            self._set("max_detections", _count("max_detections", self.max_detections, 2**31 - 1))
+        if self.input_shapes is not None:
+            self._set("input_shapes", _checked_shapes(self.input_shapes))
+        if self.tuning is not None:
+            self._set("tuning", as_path(self.tuning, "tuning"))
+        if not isinstance(self.config, Mapping | None):
+            self._set("config", as_path(self.config, "config"))
+        if self.pipeline is not None:
+            _check_pipeline(self.pipeline)
+
+    @staticmethod
+    def from_keywords(keywords: Mapping[str, Any]) -> Options:
+        known = [field.name for field in dataclasses.fields(Options)]
+        for name in keywords:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
+                raise ConvoyError(f"there is no option {name!r}; {hint}")
+        return Options(**keywords)
+
+    @property
+    def resolved_target(self) -> Target:
+        return resolve_target(self.target)
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+
+def checked_threads(threads: object) -> int | None:
+    return None if threads is None else _count("threads", threads, MAX_THREADS)
+
+
+def _count(name: str, value: Any, limit: int) -> int:
+    with suppress(TypeError):
+        if not isinstance(value, bool) and 1 <= operator.index(value) <= limit:
+            return operator.index(value)
+    raise ConvoyError(f"{name} must be a whole number from 1 to {limit}, not {value!r}")
+
+
+def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ConvoyError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _check_pipeline(pipeline: object) -> None:
+    from convoy.pipeline import Pipeline
+
+    if not isinstance(pipeline, Pipeline):
+        raise ConvoyError(f"pipeline must be a convoy.Pipeline, not a {type(pipeline).__name__}")
+
+
+def _checked_shapes(shapes: object) -> dict[str, tuple[int, ...]]:
+    if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
+        raise ConvoyError(f"input_shapes must map input names to shapes, not be {shapes!r}")
+    return {name: _checked_shape(name, shape) for name, shape in shapes.items()}
+
+
+def _checked_shape(name: str, shape: Any) -> tuple[int, ...]:
+    with suppress(TypeError):
+        extents = tuple(operator.index(extent) for extent in shape)
+        if all(0 <= extent < 2**63 for extent in extents):
+            return extents
+    raise ConvoyError(f"the shape of input {name!r} must be whole numbers from 0 up, not {shape!r}")

@@ -1,0 +1,75 @@
+"""LLVM IR to machine code, with `opt` and `llc`."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeAlias
+
+from convoy.cores import available_cores
+from convoy.files import scratch_directory
+from convoy.lowering.executables import run_llvm
+from convoy.lowering.target import CpuTarget
+
+Output: TypeAlias = Literal["llvm", "asm", "obj"]
+
+# The generators have already vectorised and unrolled, so this only tidies up after them.
+OPT_PASSES = (
+    "always-inline,globaldce,function("
+    "sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion),"
+    "early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg)"
+)
+
+
+def compile_modules(modules: Sequence[str], target: CpuTarget) -> list[bytes]:
+    """An object for each module. The modules share the cores."""
+    pool = ThreadPoolExecutor(available_cores())
+    try:
+        return list(pool.map(lambda module: _translate(module, target, "obj"), modules))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def program_text(modules: Sequence[str], target: CpuTarget, output: Literal["llvm", "asm"]) -> str:
+    """All the modules as one file, which other tools can take in."""
+    with scratch_directory() as scratch:
+        paths = [scratch / f"{index}.ll" for index in range(len(modules))]
+        for path, module in zip(paths, modules, strict=True):
+            path.write_text(module, encoding="utf-8")
+        joined = run_llvm("llvm-link", "-S", *paths).decode()
+    return _translate(joined, target, output).decode()
+
+
+def _translate(module: str, target: CpuTarget, output: Output) -> bytes:
+    machine = _machine_flags(target)
+    with scratch_directory() as scratch:
+        (scratch / "attributes.csv").write_text(_function_attributes(module, target))
+        optimised = run_llvm(
+            "opt",
+            *machine,
+            f"-passes=forceattrs,{OPT_PASSES}",
+            "-forceattrs-csv-path=attributes.csv",
+            *(["-S"] if output == "llvm" else []),
+            stdin=module.encode(),
+            cwd=scratch,
+        )
+    if output == "llvm":
+        return optimised
+    # By default llc fuses `llvm.fmuladd`, and never a multiply and an add that were kept apart.
+    flags = ["-O3", "-relocation-model=pic", "-function-sections", f"-filetype={output}"]
+    return run_llvm("llc", *machine, *flags, "-disable-verify", stdin=optimised)
+
+
+def _machine_flags(target: CpuTarget) -> list[str]:
+    """A baseline CPU plus the target's features, so that no unchecked instruction slips in."""
+    features = [f"+{feature}" for feature in sorted(target.features)]
+    if target.vector_bytes == 64:
+        features.append("-prefer-256-bit")
+    baseline = "x86-64" if target.arch == "x86_64" else "generic"
+    return [f"-mtriple={target.triple}", f"-mcpu={baseline}", f"-mattr={','.join(features)}"]
+
+
+def _function_attributes(module: str, target: CpuTarget) -> str:
+    """LLVM takes the CPU to tune for only from a function's attributes."""
+    names = re.findall(r'^define [^@\n]*@"?([^"(,\n]+)"?\(', module, flags=re.MULTILINE)
+    return "".join(f"{name},nounwind\n{name},tune-cpu={target.cpu}\n" for name in names)

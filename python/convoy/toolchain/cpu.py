@@ -1,0 +1,48 @@
+"""A `CpuProgram` and the C runtime, linked into a library."""
+
+import struct
+
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.program import CpuProgram
+from convoy.lowering.target import FEATURES, CpuTarget
+from convoy.signature import Signature
+from convoy.toolchain.builtins import MEMORY_FUNCTIONS, builtins_for
+from convoy.toolchain.clang import RUNTIME_DIRECTORY, compile_c
+from convoy.toolchain.codegen import compile_modules
+from convoy.toolchain.data import WEIGHTS_SYMBOL
+from convoy.toolchain.library import Library, StepNote, describing_object, link_library
+from convoy.toolchain.linker import Objects
+
+LIBC_IMPORTS = (
+    *MEMORY_FUNCTIONS,
+    *("mmap", "mremap", "munmap", "mprotect", "madvise"),
+    *("pthread_create", "pthread_join", "syscall", "clock_gettime", "getauxval"),
+)
+"""All that a CPU library takes from libc. The runner for boards defines the same."""
+
+
+def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Library:
+    arch = target.arch
+    if program.arena_bytes + program.weights.size >= 1 << (target.pointer_bits - 1):
+        raise ConvoyError(f"the model needs more memory than {target.name} can address")
+    notes = [StepNote(step.layers, step.algorithm, step.flops) for step in program.steps]
+    core = [
+        *compile_modules(program.modules, target),
+        describing_object(arch, signature, notes, _tables(program, signature, target)),
+        compile_c(RUNTIME_DIRECTORY / "core.c", arch, "-ffreestanding"),
+    ]
+    core += builtins_for(core, arch, provided=[WEIGHTS_SYMBOL])
+    hosted = [compile_c(RUNTIME_DIRECTORY / name, arch) for name in ("context.c", "pool.c")]
+    return link_library(arch, Objects(tuple(core), tuple(hosted)), program.weights, LIBC_IMPORTS)
+
+
+def _tables(program: CpuProgram, signature: Signature, target: CpuTarget) -> dict[str, bytes]:
+    """The data that runtime/plan.h declares."""
+    features = sum(1 << FEATURES[target.arch].index(name) for name in target.features)
+    sizes = (program.arena_bytes, program.scratch_bytes, program.weights.size)
+    counts = (len(program.steps), len(signature.inputs), len(signature.output_buffers))
+    plan = struct.pack("<3QI3i", *sizes, features, *counts)
+    plan += b"".join(struct.pack("<Qq", step.scratch_offset, step.units) for step in program.steps)
+    buffers = signature.inputs + signature.output_buffers
+    alignments = bytes(tensor.dtype.itemsize if tensor.nbytes else 0 for tensor in buffers)
+    return {"convoy_plan": plan, "convoy_alignments": alignments}

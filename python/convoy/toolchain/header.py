@@ -1,0 +1,92 @@
+"""The C header that goes with a library."""
+
+import json
+from collections.abc import Iterator, Sequence
+from string import Template
+
+from convoy.signature import Signature, Tensor
+from convoy.status import MESSAGES, Status
+
+_HEADER = Template("""\
+/* A neural network, compiled by Convoy for the target $target.
+ *
+ * The caller owns every buffer. Inputs and outputs are dense and row-major, need only their
+ * element's alignment, and must not overlap. */
+#ifndef CONVOY_${net}_H
+#define CONVOY_${net}_H
+
+$buffers
+
+/* What the functions return. */
+$statuses
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The memory and threads of one run at a time. Contexts are independent of each other. */
+typedef struct ${net}_context ${net}_context;
+
+/* `threads` counts the caller's own; 0 means one for each available core. */
+int ${net}_create(${net}_context **out, int threads);
+int ${net}_run(${net}_context *context, const void *const *inputs, void *const *outputs);
+void ${net}_destroy(${net}_context *context);
+
+$target_functions
+
+/* JSON: the target, and the name, type, shape and layout of each input and output. */
+const char *${net}_signature(void);
+const char *${net}_error(int status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+""")
+
+_CPU_FUNCTIONS = Template("""\
+/* Runs on the calling thread, with no heap and no context. The arena needs no initialising. */
+#define ${NET}_ARENA_BYTES $arena_bytes
+#define ${NET}_ARENA_ALIGN 64
+int ${net}_run_in(void *arena, const void *const *inputs, void *const *outputs);""")
+
+_CUDA_FUNCTIONS = Template("""\
+/* Queues a run on a CUstream and returns. Inputs and outputs are device pointers, aligned to
+ * 256 bytes. ${net}_wait waits for that run, and returns its status. */
+int ${net}_run_device(${net}_context *context, const void *const *inputs, void *const *outputs,
+    void *stream);
+int ${net}_wait(${net}_context *context, void *stream);""")
+
+
+def header_text(signature: Signature, prefix: str) -> str:
+    names = {"net": prefix, "NET": prefix.upper()}
+    functions = _CUDA_FUNCTIONS if signature.is_cuda else _CPU_FUNCTIONS
+    inputs = _describe(signature.inputs, f"{prefix.upper()}_INPUT")
+    outputs = _describe(signature.output_buffers, f"{prefix.upper()}_OUTPUT")
+    return _HEADER.substitute(
+        names,
+        target=_quoted(signature.target),
+        buffers="\n".join([*inputs, "", *outputs]),
+        statuses="\n".join(
+            f"#define {prefix.upper()}_{status.name} {status.value} /* {MESSAGES[status]} */"
+            for status in Status
+        ),
+        target_functions=functions.substitute(names, arena_bytes=signature.arena_bytes),
+    )
+
+
+def _describe(tensors: Sequence[Tensor], macro: str) -> Iterator[str]:
+    yield f"#define {macro}_COUNT {len(tensors)}"
+    for index, tensor in enumerate(tensors):
+        facts = [f"{_quoted(tensor.name)}: {tensor}"]
+        if tensor.layout is not None:
+            facts.append(f"layout {_quoted(tensor.layout)}")
+        if tensor.bounded_axis is not None:
+            facts.append(f"axis {tensor.bounded_axis} is zero past its count")
+        yield f"#define {macro}_{index}_BYTES {tensor.nbytes} /* {', '.join(facts)} */"
+
+
+def _quoted(text: str) -> str:
+    """Text from a model, in a form that cannot end a comment, start one or spell a trigraph."""
+    return json.dumps(text).replace("*", r"\u002a").replace("?", r"\u003f")

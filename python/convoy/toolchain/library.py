@@ -1,0 +1,130 @@
+"""A linked library, held in memory so that nothing done to a file can change it."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import shutil
+import struct
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from convoy.dialect.errors import ConvoyError
+from convoy.files import replacing, scratch_directory
+from convoy.lowering.target import TRIPLES, Arch
+from convoy.signature import Signature
+from convoy.toolchain import data, linker
+from convoy.toolchain.elf import Elf
+from convoy.toolchain.exports import find_prefix, prefix_for, rename_exports
+from convoy.toolchain.header import header_text
+from convoy.toolchain.linker import Objects
+
+if TYPE_CHECKING:
+    from convoy.lowering.program import Weights
+
+_SIGNATURE_NOTE = ".convoy.signature"
+_STEPS_NOTE = ".convoy.steps"
+
+
+@dataclass(frozen=True)
+class StepNote:
+    """What one kernel call of a library computes."""
+
+    layers: tuple[str, ...]
+    algorithm: str
+    flops: int
+
+
+class Library:
+    """A shared library, with the objects that it was linked from if those are known."""
+
+    def __init__(self, source: IO[bytes], objects: Objects | None = None) -> None:
+        self.objects = objects
+        self._descriptor = _private_copy(source)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        if os.fstat(self._descriptor).st_size == 0:
+            raise ConvoyError("it is empty")
+        self.contents = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self.elf = Elf(self.contents)
+        note = self.elf.read(_SIGNATURE_NOTE)
+        if note is None:
+            raise ConvoyError("it is not a library that Convoy compiled")
+        self.signature = Signature.from_json(note)
+        try:
+            self.arch: Arch = {str(arch): arch for arch in TRIPLES}[self.signature.arch]
+            self.prefix = find_prefix(self.elf)
+            self.steps = tuple(
+                StepNote(tuple(step["layers"]), step["algorithm"], step["flops"])
+                for step in json.loads(self.elf.read(_STEPS_NOTE) or b"")
+            )
+        except (ValueError, LookupError, TypeError, struct.error):
+            raise ConvoyError("it is damaged") from None
+
+    @property
+    def path(self) -> str:
+        """A name by which this process can open the library, for as long as this object lives."""
+        return f"/proc/self/fd/{self._descriptor}"
+
+    def save(self, path: Path) -> None:
+        """Write a `.so` or an `.a`, and its header beside it."""
+        prefix = prefix_for(path.stem)
+        write = self._write_archive if path.suffix == ".a" else self._write_shared
+        with replacing(path.with_suffix(".h")) as header, replacing(path) as library:
+            header.write_text(header_text(self.signature, prefix))
+            write(library, prefix)
+
+    def _write_shared(self, path: Path, prefix: str) -> None:
+        with path.open("r+b") as file:
+            file.write(self.contents)
+            file.flush()
+            with mmap.mmap(file.fileno(), 0) as contents:
+                rename_exports(contents, prefix)
+
+    def _write_archive(self, path: Path, prefix: str) -> None:
+        if self.objects is None:
+            raise ConvoyError("a loaded library cannot become an archive: compile the model to .a")
+        with scratch_directory() as scratch:
+            (scratch / data.WEIGHTS_SYMBOL).write_bytes(self._weights())
+            weights = data.weights_object(self.arch, scratch)
+            shutil.copyfile(linker.link_archive(self.objects, weights, prefix, scratch), path)
+
+    def _weights(self) -> memoryview:
+        for symbol in self.elf.symbols():
+            if symbol.name == data.WEIGHTS_SYMBOL:
+                start = self.elf.file_offset(symbol)
+                return memoryview(self.contents)[start : start + symbol.size]
+        return memoryview(b"")
+
+
+def describing_object(
+    arch: Arch, signature: Signature, steps: Iterable[StepNote], tables: dict[str, bytes]
+) -> bytes:
+    """The object with a runtime's tables, `convoy_signature`, and the notes `Library` reads."""
+    text = signature.to_json().encode()
+    step_text = json.dumps([asdict(step) for step in steps], separators=(",", ":")).encode()
+    notes = {_SIGNATURE_NOTE: text, _STEPS_NOTE: step_text}
+    return data.tables_object(arch, {**tables, "convoy_signature": text + b"\0"}, notes)
+
+
+def link_library(arch: Arch, objects: Objects, weights: Weights, imports: Sequence[str]) -> Library:
+    """Link objects, one of them a `describing_object`, that take only `imports` from libc."""
+    with scratch_directory() as scratch:
+        data.write_weights(weights, scratch)
+        inputs = linker.write_objects(objects.core + objects.hosted, scratch, "part")
+        inputs += [data.weights_object(arch, scratch), linker.libc_stub(arch, imports, scratch)]
+        linker.link_shared(inputs, scratch / "library.so")
+        with (scratch / "library.so").open("rb") as file:
+            return Library(file, objects)
+
+
+def _private_copy(source: IO[bytes]) -> int:
+    """The descriptor of a nameless file with the same contents."""
+    has_memfd = hasattr(os, "memfd_create")
+    with open(os.memfd_create("convoy"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(source, copy, 1 << 20)
+        return os.dup(copy.fileno())

@@ -1,0 +1,103 @@
+"""Linking objects with lld."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from convoy import cache as disk_cache
+from convoy.lowering.executables import run_llvm, run_zig
+from convoy.lowering.target import TRIPLES, Arch
+from convoy.toolchain.elf import Elf
+from convoy.toolchain.exports import PLACEHOLDER
+
+
+@dataclass(frozen=True)
+class Objects:
+    """A library before it is linked, less its weights. Each part is one member of an archive."""
+
+    core: tuple[bytes, ...]
+    """What is linked with the weights."""
+    hosted: tuple[bytes, ...] = ()
+    """What a program that only calls functions of the core must not be made to link."""
+
+
+def write_objects(objects: Iterable[bytes], folder: Path, stem: str) -> list[Path]:
+    paths = []
+    for index, contents in enumerate(objects):
+        paths.append(folder / f"{stem}{index}.o")
+        paths[-1].write_bytes(contents)
+    return paths
+
+
+def libc_stub(arch: Arch, imports: Iterable[str], folder: Path, soname: str = "libc.so.6") -> Path:
+    """A stand-in for a system library that has just these functions, to link against."""
+    (folder / soname).write_bytes(_stub(arch, tuple(sorted(imports)), soname))
+    return folder / soname
+
+
+def link_shared(inputs: Sequence[Path], output: Path, *flags: str) -> None:
+    """Link objects and stubs. Only names that start with `PLACEHOLDER` are exported.
+
+    The library has no soname, so it can be renamed.
+    """
+    script = output.with_suffix(".exports")
+    script.write_text(f"{{ global: {PLACEHOLDER}_*; local: *; }};")
+    run_zig(
+        *("ld.lld", "-shared", "--no-undefined", "--gc-sections", "--hash-style=sysv"),
+        *("-z", "now", "-z", "noexecstack", f"--version-script={script}", *flags),
+        *(*inputs, "-o", output),
+    )
+
+
+def link_archive(objects: Objects, weights: Path, prefix: str, folder: Path) -> Path:
+    """An archive in which every global symbol starts with the prefix."""
+    exported = {
+        name
+        for contents in objects.core + objects.hosted
+        for name in Elf(contents).defined()
+        if name.startswith(PLACEHOLDER)
+    }
+    shared = _symbols_between(objects)
+    names = {name: prefix + name.removeprefix(PLACEHOLDER) for name in exported}
+    names |= {name: f"{prefix}__{name}" for name in shared}
+    parts = {
+        "kernels": [*write_objects(objects.core, folder, "core"), weights],
+        "context": write_objects(objects.hosted, folder, "hosted"),
+    }
+    members = [
+        _link_member(inputs, names, folder / f"{part}.o")
+        for part, inputs in parts.items()
+        if inputs
+    ]
+    run_llvm("llvm-ar", "rcsD", "--format=gnu", folder / "library.a", *members)
+    return folder / "library.a"
+
+
+def _symbols_between(objects: Objects) -> set[str]:
+    """The convoy_ symbols that the hosted part takes from the core."""
+    wanted = set().union(*(Elf(contents).undefined() for contents in objects.hosted))
+    own = set().union(*(Elf(contents).defined() for contents in objects.hosted))
+    return {name for name in wanted - own if name.startswith("convoy_")}
+
+
+def _link_member(inputs: Sequence[Path], names: dict[str, str], output: Path) -> Path:
+    """One object, with no dead code, in which only `names` are global, under their new names."""
+    roots = [f"--undefined={name}" for name in sorted(names)]
+    run_zig("ld.lld", "-r", "--gc-sections", *roots, *inputs, "-o", output)
+    run_llvm(
+        "llvm-objcopy",
+        *(f"--redefine-sym={old}={new}" for old, new in names.items()),
+        *(f"--keep-global-symbol={name}" for pair in names.items() for name in pair),
+        *("--wildcard", "--remove-section=.convoy.*", "--remove-section=.comment", output),
+    )
+    return output
+
+
+@cache
+def _stub(arch: Arch, imports: tuple[str, ...], soname: str) -> bytes:
+    symbols = "".join(f"  - {{ Name: {name}, Type: Func }}\n" for name in imports)
+    text = f"--- !ifs-v1\nIfsVersion: 3.0\nSoName: {soname}\nSymbols:\n{symbols}...\n"
+    flags = ["--input-format=IFS", f"--target={TRIPLES[arch]}", "--output-elf=-", "-"]
+    key = disk_cache.key_of(text, flags)
+    return disk_cache.remembered(key, lambda: run_llvm("llvm-ifs", *flags, stdin=text.encode()))
