@@ -87,7 +87,7 @@ def estimate(probe: Probe, space: Space, tiling: Tiling, vector_bytes: int) -> E
     if space.taps and space.taps[-1].extent <= MAX_UNROLLED_TAPS:
         starts[space.taps[-1]] = Index.of(space.taps[-1].extent // 2)
     for axis, size in tiling.sizes.items():
-        segments = tiling.segments(axis, size)
+        segments = [each for each in tiling.segments(axis, size) if each.size == size]
         typical = max(segments[: len(segments) // 2 + 1][::-1], key=lambda s: len(s.tiles))
         starts[axis] = unknown(typical.tiles) * size
     positions = spread_over_lanes(starts, tiling.sizes)
