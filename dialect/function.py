@@ -10,7 +10,7 @@ from mlir import ir
 
 from convoy.dialect.attributes import CODECS
 from convoy.dialect.layout import Layout
-from convoy.dialect.op import Op, read
+from convoy.dialect.op import OPS, Op, read
 from convoy.dialect.types import TensorType, Value, type_of
 
 _PORT_ATTRIBUTES = {"name": str, "layout": Layout, "bounded_axis": int, "count_of": str}
@@ -123,9 +123,9 @@ class Function:
 
     def remove_dead_ops(self) -> None:
         """IRDL ops cannot be marked pure, so upstream's passes leave this to us."""
-        for op in reversed(list(self.ops())):
-            if is_dead(op.operation):
-                op.operation.erase()
+        for operation in reversed([each.operation for each in self.block]):
+            if operation.name in OPS and is_dead(operation):
+                operation.erase()
 
 
 def is_dead(operation: ir.Operation) -> bool:

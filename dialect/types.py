@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,12 +53,17 @@ class TensorType:
     def of(shape: Iterable[int], dtype: DType) -> TensorType:
         """A checked type: one that a kernel can address."""
         result = TensorType(tuple(int(extent) for extent in shape), dtype)
-        require(dtype in MLIR_NAMES, f"the element type {dtype} is not supported")
-        require(result.rank <= MAX_RANK, f"rank {result.rank} is over the limit of {MAX_RANK}")
-        require(min(result.shape, default=0) >= 0, f"shape {result.shape} has a negative extent")
-        span = math.prod(max(extent, 1) for extent in result.shape) * dtype.itemsize
-        require(span <= MAX_TENSOR_BYTES, f"shape {result.shape} is over the limit of 4 GiB")
+        result._check()
         return result
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019 (types are small values)
+    def _check(self) -> None:
+        dtype = self.dtype
+        require(dtype in MLIR_NAMES, f"the element type {dtype} is not supported")
+        require(self.rank <= MAX_RANK, f"rank {self.rank} is over the limit of {MAX_RANK}")
+        require(min(self.shape, default=0) >= 0, f"shape {self.shape} has a negative extent")
+        span = math.prod(max(extent, 1) for extent in self.shape) * dtype.itemsize
+        require(span <= MAX_TENSOR_BYTES, f"shape {self.shape} is over the limit of 4 GiB")
 
     @staticmethod
     def from_mlir(mlir_type: ir.Type) -> TensorType:
@@ -96,7 +102,7 @@ def shape_of(value: Value) -> Shape:
 
 
 def dtype_of(value: Value) -> DType:
-    return type_of(value).dtype
+    return _DTYPES[str(value.type.element_type)]
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
