@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from convoy.dialect.errors import ConvoyError
 from convoy.files import PathLike
-from convoy.lowering.target import CpuTarget, Target, host_arch
+from convoy.lowering.target import CpuTarget, CudaTarget, Target, host_arch
 from convoy.model import Model
 from convoy.model_cache import CacheSlot
 from convoy.options import Options
@@ -28,7 +28,7 @@ Progress: TypeAlias = Callable[[str], object]
 """Is told the name of each stage as it starts."""
 
 CPU_STAGES = ("graph", "linalg", "vector", "llvm", "asm")
-CUDA_STAGES = ("graph", "linalg", "ptx")
+CUDA_STAGES = ("graph", "linalg", "vector", "ptx")
 
 
 def compile(source: Source, **options: Any) -> Model:
@@ -105,9 +105,7 @@ def emit(source: Source, options: Options, stage: str, progress: Progress | None
         return linalg_text(graph)
     if isinstance(target, CpuTarget):
         return _cpu_text(graph, target, stage)
-    from convoy.lowering.gpu.lower import lower_to_cuda
-
-    return lower_to_cuda(graph, target, options.precision).ptx
+    return _cuda_text(graph, target, options.precision, stage)
 
 
 def signature_of(graph: Graph, target: Target, arena_bytes: int) -> Signature:
@@ -157,6 +155,14 @@ def _cpu_text(graph: Graph, target: CpuTarget, stage: str) -> str:
         return vector_text(graph, target)
     modules = lower_to_cpu(graph, target).modules
     return program_text(modules, target, "llvm" if stage == "llvm" else "asm")
+
+
+def _cuda_text(graph: Graph, target: CudaTarget, precision: str, stage: str) -> str:
+    from convoy.lowering.gpu.lower import lower_to_cuda, vector_text
+
+    if stage == "vector":
+        return vector_text(graph, target, precision)
+    return lower_to_cuda(graph, target, precision).ptx
 
 
 def _silent(stage: str) -> None:

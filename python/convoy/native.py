@@ -50,7 +50,7 @@ class NativeLibrary:
         """Run once, and return the nanoseconds taken. Those of each step go to `step_times`."""
         arguments = _pointers(inputs), _pointers(outputs)
         context = self._take_context()
-        # A CPU context starts with the address of the table to fill (see runtime/context.c).
+        # A context starts with the address of the table to fill (see runtime/context.c).
         profile = ctypes.cast(context, POINTER(c_void_p))
         try:
             if step_times is not None:

@@ -44,8 +44,6 @@ class Device(ABC):
 
     def profile(self, inputs: Mapping[str, Array], repeats: int) -> list[StepTime]:
         """Each step's median time within whole runs, so with the cache as the model leaves it."""
-        if self.library.signature.is_cuda:
-            raise ConvoyError("only a CPU library can be profiled by layer")
         _, nanoseconds = self._repeat(inputs, repeats, steps=len(self.library.steps))
         medians = np.median(nanoseconds[:, 1:], axis=0) / 1e9
         return [
