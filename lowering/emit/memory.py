@@ -76,7 +76,7 @@ class Pointer:
             return Val(
                 llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
             )
-        origin = Pointer(self.base, self.dtype)
+        origin = replace(self, offset=Index())
         if at.has_vector_atom:
             return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
         runs = covering_runs(at.spread)
