@@ -1,0 +1,1 @@
+"""From a graph to CUDA kernels. docs/cuda.md describes them."""

@@ -1,0 +1,232 @@
+"""Collects a model's kernels in one `gpu.module`, and the order in which they are launched."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from mlir import ir
+from mlir.dialects import arith, gpu, llvm
+
+from convoy.dialect.types import U8, DType, Shape, TensorType, ceil_div, round_up
+from convoy.lowering.cuda_program import DEVICE_ALIGN, Dim3
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.control import only_if
+from convoy.lowering.emit.index import Index, linear
+from convoy.lowering.emit.memory import Pointer, Tensor
+from convoy.lowering.emit.value import Val, register_type
+from convoy.lowering.gpu.chips import BANKS, WARP, WIDEST_ACCESS_BYTES, WORD_BYTES, Chip
+from convoy.lowering.gpu.halves import HalfPointer, halved
+from convoy.lowering.gpu.threads import barrier, coordinates
+from convoy.lowering.kernel import Kernel
+from convoy.lowering.placement import Placement
+from convoy.lowering.views import Buffer, Space, View
+
+_SHARED_SYMBOL = "convoy_shared"
+_SHARED_SPACE = 3
+_SHARED_ALIGN = BANKS * WORD_BYTES
+_BLOCK_THREADS = 256
+
+
+class GpuKernel(Kernel):
+    """A kernel being emitted. Asking for its blocks and threads also decides how many there are."""
+
+    def __init__(self, entry: ir.Block, module: GpuModule) -> None:
+        super().__init__(entry)
+        self.chip = module.chip
+        self.block_count = 1
+        self.block_shape: Dim3 = (1, 1, 1)
+        self.shared_bytes = 0
+        self.thread = Index()
+        """The thread's number in its block."""
+        self.accesses: dict[View, Index] = {}
+        """The offset at which each view was last read or written."""
+        self._module = module
+        self._shared_in_use = 0
+        self._exchanges: set[View] = set()
+
+    @property
+    def thread_count(self) -> int:
+        return math.prod(self.block_shape)
+
+    def blocks(self, *shape: int) -> tuple[Index, ...]:
+        """Launch a block for each element of `shape`, and give this block's coordinates."""
+        self.block_count = math.prod(shape)
+        return coordinates(_hardware_index(gpu.block_id, "x", self.block_count), shape)
+
+    def threads(self, x: int, y: int = 1, z: int = 1) -> tuple[Index, ...]:
+        """Set the shape of a block, and give this thread's x, y and z."""
+        self.block_shape = (x, y, z)
+        axes = zip("xyz", self.block_shape, strict=True)
+        position = tuple(_hardware_index(gpu.thread_id, name, extent) for name, extent in axes)
+        self.thread = linear(position, (1, x, x * y))
+        return position
+
+    def items(self, *shape: int, threads: int | None = None) -> Iterator[tuple[Index, ...]]:
+        """Give each element of `shape` a thread. Neighbours on the last axis share a warp."""
+        count = math.prod(shape)
+        if threads is None:
+            spread_out = round_up(ceil_div(count, self.chip.multiprocessors), WARP)
+            threads = min(_BLOCK_THREADS, max(spread_out, 2 * WARP))
+        (block,), (thread, _, _) = self.blocks(ceil_div(count, threads)), self.threads(threads)
+        item = block * threads + thread
+        for _ in only_if(item.below(count)):
+            yield coordinates(Index.from_value(item.value(), 0, count - 1), shape)
+
+    def tensor(self, view: View) -> Tensor:
+        base = super().tensor(halved(view, self._module.halves)).pointer.base
+        tensor = self._module.tensor_at(base, view)
+
+        def locate(indices: Sequence[Index]) -> Index:
+            self.accesses[view] = tensor.locate(indices)
+            return self.accesses[view]
+
+        return replace(tensor, locate=locate)
+
+    def exchange(self, view: View) -> Tensor:
+        """Global memory through which the threads of a block talk, across barriers."""
+        self._exchanges.add(view)
+        return self.tensor(view)
+
+    def shared(self, shape: Shape, dtype: DType) -> Tensor:
+        """Uninitialised memory of the block. It starts in the first bank."""
+        start = round_up(self._shared_in_use, _SHARED_ALIGN)
+        self._shared_in_use = start + math.prod(shape) * dtype.itemsize
+        self.shared_bytes = max(self.shared_bytes, self._shared_in_use)
+        base = scope.at_entry(
+            _SHARED_SYMBOL,
+            lambda: llvm.mlir_addressof(llvm.PointerType.get(_SHARED_SPACE), _SHARED_SYMBOL),
+        )
+        first_byte = Pointer(base, U8, Index.of(start), WIDEST_ACCESS_BYTES)
+        return Tensor.strided(first_byte.as_type(dtype), shape)
+
+    def release_shared(self) -> None:
+        """Wait until the block is done with its shared memory, so that it can serve again."""
+        barrier()
+        self._shared_in_use = 0
+
+    def argument_attributes(self, view: View) -> ir.DictAttr:
+        # `noalias` lets loads use the read-only cache, but also lets them cross a barrier.
+        private = view not in self._exchanges
+        return ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()} if private else {})
+
+
+def _hardware_index(read: Callable[..., ir.Value], dimension: str, extent: int) -> Index:
+    if extent == 1:
+        return Index()
+    dtype = scope.index_dtype()
+    number = arith.index_cast(register_type(dtype), read(gpu.Dimension[dimension]))
+    return Index.from_value(Val(number, dtype), 0, extent - 1)
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    arguments: tuple[View, ...]
+    blocks: int
+    block_shape: Dim3
+    shared_bytes: int
+    layers: tuple[str, ...]
+    algorithm: str
+    flops: int
+
+
+class GpuModule:
+    def __init__(
+        self, chip: Chip, placement: Placement, index_dtype: DType, halves: Iterable[Buffer]
+    ) -> None:
+        self.chip = chip
+        self.placement = placement
+        self.halves = {buffer: replace(buffer, size=buffer.size // 2) for buffer in halves}
+        """The float32 buffers that are stored as float16, and what stands in for each."""
+        self.calls: list[Call] = []
+        self.container = ir.Module.create()
+        self._index_dtype = index_dtype
+        self._names: dict[str, str] = {}
+        self.container.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
+        with ir.InsertionPoint(self.container.body):
+            self._body = gpu.GPUModuleOp("kernels").bodyRegion.blocks.append()
+        with ir.InsertionPoint(self._body):
+            _declare_shared_memory()
+
+    def temporary(self, tensor: TensorType, name: str) -> View:
+        """Arena memory through which one kernel hands results to a later one."""
+        return View.dense(tensor, Space.ARENA, name)
+
+    def tensor_at(self, base: ir.Value | None, view: View) -> Tensor:
+        """Without a `base` it cannot be read, but still tells where its elements lie."""
+        stored = halved(view, self.halves)
+        alignment = math.gcd(DEVICE_ALIGN, WIDEST_ACCESS_BYTES, stored.byte_offset)
+        pointer_type = Pointer if stored is view else HalfPointer
+        pointer = pointer_type(base, view.dtype, base_alignment=alignment)
+        return Tensor.strided(pointer, view.shape, view.strides)
+
+    @contextmanager
+    def _function(self) -> Iterator[tuple[gpu.GPUFuncOp, GpuKernel]]:
+        with ir.InsertionPoint(self._body):
+            function = gpu.GPUFuncOp(ir.FunctionType.get([], []), "kernel", kernel=True)
+        entry = function.add_entry_block()
+        with scope.body(entry, self._index_dtype):
+            yield function, GpuKernel(entry, self)
+            gpu.ReturnOp([])
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[GpuKernel]:
+        """A kernel that is thrown away, in which to learn how something would be emitted."""
+        with self._function() as (function, kernel):
+            yield kernel
+        function.erase()
+
+    @contextmanager
+    def kernel(self, layers: Sequence[str], algorithm: str, flops: int = 0) -> Iterator[GpuKernel]:
+        """Emit a kernel. It is launched after all that are finished before it is."""
+        with self._function() as (function, kernel):
+            yield kernel
+        _complete_signature(function, kernel)
+        self.calls.append(
+            Call(
+                self._define(function, algorithm),
+                tuple(kernel.arguments),
+                kernel.block_count,
+                kernel.block_shape,
+                kernel.shared_bytes,
+                tuple(dict.fromkeys(layers)),
+                algorithm,
+                flops,
+            )
+        )
+
+    def _define(self, function: gpu.GPUFuncOp, algorithm: str) -> str:
+        """Name a finished function, or drop it for an equal one."""
+        text = function.operation.get_asm(assume_verified=True, use_local_scope=True)
+        if text in self._names:
+            function.erase()
+        else:
+            stem = re.sub(r"\W", "_", algorithm.split()[0], flags=re.ASCII)
+            self._names[text] = f"convoy_{stem}_{len(self._names)}"
+            function.attributes["sym_name"] = ir.StringAttr.get(self._names[text])
+        return self._names[text]
+
+
+def _declare_shared_memory() -> None:
+    """An array without a size: each launch says how much it needs."""
+    llvm.GlobalOp(
+        ir.Type.parse("!llvm.array<0 x i8>"),
+        _SHARED_SYMBOL,
+        ir.Attribute.parse("#llvm.linkage<external>"),
+        addr_space=_SHARED_SPACE,
+        alignment=_SHARED_ALIGN,
+    )
+
+
+def _complete_signature(function: gpu.GPUFuncOp, kernel: GpuKernel) -> None:
+    attributes = function.attributes
+    types = [argument.type for argument in kernel.entry.arguments]
+    attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
+    attributes["arg_attrs"] = ir.ArrayAttr.get([*map(kernel.argument_attributes, kernel.arguments)])
+    attributes["known_block_size"] = ir.DenseI32ArrayAttr.get(kernel.block_shape)
+    # Otherwise ptxas may spill registers to fit more blocks on a multiprocessor.
+    attributes["nvvm.minctasm"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 1)

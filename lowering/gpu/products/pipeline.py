@@ -1,0 +1,147 @@
+"""The main loop of a tiled kernel: later steps' tiles reach shared memory while it multiplies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convoy.dialect.types import I32, Shape, ceil_div
+from convoy.lowering.emit.control import accumulate, choose, only_if
+from convoy.lowering.emit.index import Condition, Index, all_of, vector_at
+from convoy.lowering.emit.memory import Pointer
+from convoy.lowering.emit.value import Val, constant
+from convoy.lowering.gpu.chips import WORD_BYTES
+from convoy.lowering.gpu.instructions import await_copy_groups, close_copy_group, copy_async
+from convoy.lowering.gpu.module import GpuKernel
+from convoy.lowering.gpu.threads import barrier, coordinates, pinned
+
+MAX_PASSES = 32
+"""The copies of a tile are unrolled, so each thread can only take so many."""
+
+
+class Piece(NamedTuple):
+    """One load of one thread. If it is not `inside` its tensor, it gives the padding."""
+
+    target: Pointer
+    source: Pointer
+    inside: Condition
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The tiles of one operand, which take turns in `slots` buffers."""
+
+    slots: int
+    shape: Shape
+    """Of a tile, in pieces. Neighbours on the last axis go to neighbouring threads."""
+    piece_bytes: int
+    piece: Callable[[Index, Index, Sequence[Index]], Piece]
+    """The piece for a step, a slot and coordinates in the tile."""
+    padding: Pointer | None = None
+    """Zeros if None."""
+    is_reused: bool = False
+    """Whether later steps load the same memory again."""
+
+
+class _Loaded(NamedTuple):
+    is_needed: Condition
+    target: Pointer
+    words: Val
+
+
+def passes(shape: Shape, threads: int) -> int:
+    return ceil_div(math.prod(shape), threads)
+
+
+def run_pipeline(
+    kernel: GpuKernel,
+    streams: Sequence[Stream],
+    steps: int,
+    sums: Sequence[Val],
+    multiply: Callable[[Index, list[Val]], Sequence[Val]],
+) -> list[Val]:
+    """Run `sums = multiply(step, sums)`, with each stream's tile in its slot `step % slots`.
+
+    The streams that have more than one slot must all have the same number, at most `steps`.
+    """
+    is_async = kernel.chip.has_async_copy
+    ahead = max(stream.slots for stream in streams) - 1
+    early = [stream for stream in streams if stream.slots > 1]
+    late = [stream for stream in streams if stream.slots == 1]
+    for first in range(ahead):
+        _land(_start(kernel, early, Index.of(first), Index.of(first), True))
+
+    def trip(step: Index, sums: list[Val]) -> Sequence[Val]:
+        if late:
+            if steps > 1:
+                barrier()
+            _land(_start(kernel, late, step, Index(), True))
+        if is_async:
+            await_copy_groups(0 if late else ahead - 1)
+        barrier()
+        later = step + ahead
+        slot = pinned(later % (ahead + 1))
+        loaded = _start(kernel, early, later, slot, later.below(steps)) if early else []
+        updated = multiply(step, sums)
+        _land(loaded)
+        return updated
+
+    return accumulate(steps, sums, trip)
+
+
+def _start(
+    kernel: GpuKernel, streams: Sequence[Stream], step: Index, slot: Index, is_needed: Condition
+) -> list[_Loaded]:
+    """Begin to fetch a step's tiles: straight to shared memory, or on older chips to registers."""
+    if not kernel.chip.has_async_copy:
+        return [
+            _load(stream, piece, all_of((is_needed, has_piece)))
+            for stream in streams
+            for piece, has_piece in _pieces(kernel, stream, step, slot)
+        ]
+    for _ in only_if(is_needed):
+        for stream in streams:
+            for piece, has_piece in _pieces(kernel, stream, step, slot):
+                for _ in only_if(has_piece):
+                    _copy(stream, piece)
+    close_copy_group()
+    return []
+
+
+def _pieces(
+    kernel: GpuKernel, stream: Stream, step: Index, slot: Index
+) -> Iterator[tuple[Piece, Condition]]:
+    """This thread's pieces. In the last pass it may have none."""
+    threads = kernel.thread_count
+    for number in range(passes(stream.shape, threads)):
+        position = kernel.thread + number * threads
+        piece = stream.piece(step, slot, coordinates(position, stream.shape))
+        yield piece, position.below(math.prod(stream.shape))
+
+
+def _copy(stream: Stream, piece: Piece) -> None:
+    target, source, inside = piece
+    if stream.padding is not None:
+        source, inside = source.or_else(inside, stream.padding), True
+    copy_async(target, source, stream.piece_bytes, or_zeros=inside, is_reused=stream.is_reused)
+
+
+def _load(stream: Stream, piece: Piece, is_needed: Condition) -> _Loaded:
+    lanes = vector_at(0, stream.piece_bytes // WORD_BYTES)
+
+    def words_at(pointer: Pointer | None) -> list[Val]:
+        if pointer is None:
+            return [constant(0, I32, lanes.lanes)]
+        return [pointer.as_type(I32).load(lanes, alignment=stream.piece_bytes)]
+
+    fill, is_read = words_at(stream.padding), all_of((is_needed, piece.inside))
+    (words,) = choose(is_read, fill, lambda: words_at(piece.source), lambda: fill)
+    return _Loaded(is_needed, piece.target, words)
+
+
+def _land(loaded: Sequence[_Loaded]) -> None:
+    for is_needed, target, words in loaded:
+        for _ in only_if(is_needed):
+            target.store(vector_at(0, words.lanes), words, alignment=words.lanes * WORD_BYTES)
