@@ -66,20 +66,12 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
         yield lambda stage: display.update(task, description=printable(f"{title}: {stage}"))
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """`align` has a `<` or a `>` for each column. Nothing is cut, so that `grep` finds it."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = map("{:{}{}}".format, row, align, widths)
-        print("  ".join(padded).rstrip())
+    return ["  ".join(map("{:{}{}}".format, row, align, widths)).rstrip() for row in cells]
 
 
-def format_bytes(count: int) -> str:
-    if count < 1000:
-        return f"{count} B"
-    return f"{count / 1e3:.1f} kB" if count < 1e6 else f"{count / 1e6:.2f} MB"
-
-
-def format_shape(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
+    print("\n".join(table_lines(header, rows, align)))

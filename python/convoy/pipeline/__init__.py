@@ -20,13 +20,13 @@ from convoy.scheduling import schedule
 
 PassLike: TypeAlias = Stage | Pattern | Sequence[Pattern] | Callable[..., None] | str
 
-_BUILTIN = {each.name: each for each in (*PASSES, schedule)}
+BUILTIN_PASSES = {each.name: each for each in (*PASSES, schedule)}
 # The cache cannot see into the files that these options of a pass name.
 _FILE_OPTIONS = {"config", "tuning"}
 
 
 def new_registry() -> Registry:
-    return Registry(_BUILTIN.values())
+    return Registry(BUILTIN_PASSES.values())
 
 
 class Pipeline:
@@ -150,7 +150,7 @@ def _stages_of(passes: Iterable[PassLike]) -> Iterator[Stage]:
 
 
 def _is_builtin(stage: Pass) -> bool:
-    return stage.name in _BUILTIN and _BUILTIN[stage.name].function is stage.function
+    return stage.name in BUILTIN_PASSES and BUILTIN_PASSES[stage.name].function is stage.function
 
 
 def _filled(stage: Pass, options: Options) -> Pass:

@@ -1,0 +1,1 @@
+"""Races Convoy against other CPU runtimes. Run `python -m benchmarks --help`."""

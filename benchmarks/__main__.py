@@ -1,0 +1,117 @@
+"""Race Convoy against onnxruntime, OpenVINO and ncnn, and check its outputs."""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import importlib.metadata
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import networks
+from benchmarks.chart import draw_chart
+from benchmarks.peers import PEERS
+from benchmarks.race import Racer
+from benchmarks.results import CONVOY, Results
+from benchmarks.table import print_results
+from convoy import ConvoyError
+from convoy.cores import available_cores
+from convoy.files import write_atomically
+from convoy.lowering.target import CpuTarget, resolve_target
+from convoy.peak import measure_peak_flops
+from convoy.tools.flags import count, positive_number
+from convoy.tools.terminal import FAILURE, SUCCESS, guarded, printable
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parse_arguments(words)
+    return guarded("benchmarks", lambda: _main(arguments))
+
+
+def _parse_arguments(words: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add(
+        "folder",
+        nargs="?",
+        type=Path,
+        help="of NAME.onnx files, each with an optional NAME.input.npy "
+        f"(default: {', '.join(networks.NETWORKS)} with random weights)",
+    )
+    add("--models", nargs="+", metavar="GLOB", default=["*"], help="the names to race")
+    add("--threads", nargs="+", metavar="N", type=count, default=[1, 2][: available_cores()])
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    add("--rounds", metavar="N", type=count, default=5, help="turns of each runtime (default: 5)")
+    add("--seconds", type=positive_number, default=0.2, help="of a turn (default: 0.2)")
+    add("--cached", action="store_true", help="use Convoy's cache, and do not time the compiles")
+    add("--json", metavar="FILE", type=Path, help="save the results")
+    add("--chart", metavar="FILE.svg", type=Path, help="draw the speed-ups")
+    add("--from-json", metavar="FILE", type=Path, help="report saved results, and race nothing")
+    return parser.parse_args(words)
+
+
+def _main(arguments: argparse.Namespace) -> int:
+    if arguments.from_json:
+        results, complete = Results.load(arguments.from_json), True
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            results, complete = _race_all(_models(arguments, Path(scratch)), arguments)
+    print_results(results)
+    if arguments.json:
+        results.save(arguments.json)
+    if arguments.chart:
+        write_atomically(arguments.chart, draw_chart(results))
+    return SUCCESS if complete and all(race.correct for race in results.races) else FAILURE
+
+
+def _models(arguments: argparse.Namespace, scratch: Path) -> list[Path]:
+    folder = arguments.folder
+    names = (
+        sorted(path.stem for path in folder.glob("*.onnx")) if folder else list(networks.NETWORKS)
+    )
+    chosen: dict[str, Path] = {}
+    for glob in arguments.models:
+        if not (matches := fnmatch.filter(names, glob)):
+            raise ConvoyError(f"no model matches {glob!r}; there are: {', '.join(names) or 'none'}")
+        chosen |= {name: (folder or scratch) / f"{name}.onnx" for name in matches}
+    if not folder:
+        for name, path in chosen.items():
+            path.write_bytes(networks.build(name).SerializeToString())
+    return list(chosen.values())
+
+
+def _race_all(paths: list[Path], arguments: argparse.Namespace) -> tuple[Results, bool]:
+    """The results, and whether Convoy ran every model."""
+    host = resolve_target("host")
+    assert isinstance(host, CpuTarget)
+    versions = {CONVOY: importlib.metadata.version("convoy-mlir")}
+    results = Results(f"{_cpu_name()} ({host.cpu})", measure_peak_flops(host), versions)
+    for peer in arguments.peers:
+        try:
+            versions[peer] = importlib.metadata.version(peer)
+        except importlib.metadata.PackageNotFoundError:
+            results.notes.append(f"{peer} is skipped: it is not installed")
+    timing = arguments.threads, arguments.rounds, arguments.seconds
+    racer = Racer(results.peers, *timing, cold=not arguments.cached, notes=results.notes)
+    complete = True
+    for number, path in enumerate(paths, 1):
+        print(printable(f"[{number}/{len(paths)}] {path.stem}"), file=sys.stderr)
+        try:
+            results.races += racer.race(path)
+        except ConvoyError as error:
+            results.notes.append(f"{path.stem}: Convoy FAILED: {error}")
+            complete = False
+    return results, complete
+
+
+def _cpu_name() -> str:
+    found = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1].strip() if found else platform.machine()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""The other runtimes, each set up for its best latency in true float32."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from convoy.dialect.types import Array
+from convoy.lowering.executables import package_directory
+
+Inputs: TypeAlias = Mapping[str, Array]
+Run: TypeAlias = Callable[[], Sequence[Array]]
+"""One inference, which gives the outputs in the model's order."""
+
+# pnnx converts these to layers that ncnn lacks, and ncnn may crash on such a file.
+_NOT_IN_NCNN = (b"NonMaxSuppression", b"QuantizeLinear", b"QLinearConv", b"ConvInteger")
+
+
+def onnxruntime(path: Path, inputs: Inputs, threads: int) -> Run:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.inter_op_num_threads = 1
+    settings.log_severity_level = 4
+    session = onnxruntime.InferenceSession(str(path), settings, ["CPUExecutionProvider"])
+    feed = dict(inputs)
+    return lambda: session.run(None, feed)
+
+
+def openvino(path: Path, inputs: Inputs, threads: int) -> Run:
+    # Without this package, OpenVINO sends no usage reports.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(array.shape) for name, array in inputs.items()})
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    for name, array in inputs.items():
+        request.set_tensor(name, openvino.Tensor(array))
+    return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+def ncnn(path: Path, inputs: Inputs, threads: int) -> Run:
+    import ncnn
+
+    if any(array.shape[:1] != (1,) or array.dtype != np.float32 for array in inputs.values()):
+        raise ValueError("it takes only float32 inputs with a batch of 1")
+    folder = _converted_for_ncnn(path, inputs)
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    net.opt.use_vulkan_compute = False
+    if net.load_param(str(folder / "m.ncnn.param")) or net.load_model(str(folder / "m.ncnn.bin")):
+        raise ValueError("it cannot load the converted model")
+    images = [array[0].copy() for array in inputs.values()]
+    outputs = sorted(net.output_names(), key=lambda name: (len(name), name))
+
+    def run() -> list[Array]:
+        with net.create_extractor() as extractor:
+            for number, image in enumerate(images):
+                extractor.input(f"in{number}", ncnn.Mat(image))
+            return [np.array(extractor.extract(name)[1]) for name in outputs]
+
+    return run
+
+
+def _converted_for_ncnn(path: Path, inputs: Inputs) -> Path:
+    contents = path.read_bytes()
+    for op in _NOT_IN_NCNN:
+        if op in contents:
+            raise ValueError(f"it has no {op.decode()}")
+    shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in inputs.values())
+    digest = hashlib.sha256(contents)
+    digest.update(f"{shapes} {importlib.metadata.version('pnnx')}".encode())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "convoy-benchmarks")
+    folder = cache / digest.hexdigest()[:32]
+    if not (folder / "m.ncnn.param").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            Path(scratch, "m.onnx").write_bytes(contents)
+            command = [
+                str(package_directory("pnnx") / "pnnx"),
+                "m.onnx",
+                f"inputshape={shapes}",
+                "fp16=0",
+            ]
+            subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+            for name in ("m.ncnn.bin", "m.ncnn.param"):
+                Path(scratch, name).replace(folder / name)
+    return folder
+
+
+PEERS: dict[str, Callable[[Path, Inputs, int], Run]] = {
+    "onnxruntime": onnxruntime,
+    "openvino": openvino,
+    "ncnn": ncnn,
+}

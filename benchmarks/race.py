@@ -1,0 +1,129 @@
+"""Compiles one model, checks it, and times it in turns with the peers."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import convoy
+from benchmarks.peers import PEERS, Inputs, Run
+from benchmarks.results import CONVOY, Race
+from convoy.check import Checker
+from convoy.devices import open_device
+from convoy.dialect.types import Array
+from convoy.options import Options
+from convoy.sample_inputs import sample_inputs
+
+# Runtimes spin for a while after a run, which would take the cores from the next one.
+_PAUSE_SECONDS = 0.1
+_MIN_RUNS = 2
+
+
+@dataclass
+class Racer:
+    peers: Sequence[str]
+    thread_counts: Sequence[int]
+    rounds: int
+    seconds: float
+    """Of one runtime's turn."""
+    cold: bool
+    notes: list[str]
+
+    def race(self, path: Path) -> Iterator[Race]:
+        photo = path.with_suffix(".input.npy")
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "net.so")
+            cost = self._compile(path, library)
+            models = [convoy.load(library, threads=count) for count in self.thread_counts]
+            library_bytes = library.stat().st_size
+        signature = models[0].signature
+        inputs = sample_inputs(signature)
+        if photo.exists():
+            inputs[signature.inputs[0].name] = np.load(photo)
+        with open_device(models[0]) as device:
+            flops = sum(step.flops for step in device.profile(inputs, 1))
+        checker = Checker(path, Options())
+        tolerance = checker.default_tolerance(on_noise=not photo.exists())
+        for model in models:
+            report = checker.check(model, inputs, tolerance, diagnose=False)
+            for name, verdict in report.verdicts.items():
+                if not verdict.agrees:
+                    self._note(f"{path.stem}: Convoy's output {name} is WRONG: {verdict.detail}")
+            times = self._time(self._contestants(path, model, inputs), model.threads)
+            sizes = signature.arena_bytes, library_bytes
+            yield Race(path.stem, model.threads, times, report.passed, flops, *sizes, *cost)
+
+    def _compile(self, path: Path, library: Path) -> tuple[float | None, int | None]:
+        """The seconds and the peak memory of the command, from an empty cache."""
+        if not self.cold:
+            convoy.compile(path).save(library)
+            return None, None
+        command = [sys.executable, "-m", "convoy.tools", "compile", str(path), "-o", str(library)]
+        environment = os.environ | {"CONVOY_CACHE_DIR": str(library.parent / "cache")}
+        start = time.perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise convoy.ConvoyError("it did not compile")
+        return time.perf_counter() - start, usage.ru_maxrss * 1024
+
+    def _contestants(self, path: Path, model: convoy.Model, inputs: Inputs) -> dict[str, Run]:
+        runs: dict[str, Run] = {CONVOY: lambda: list(model.run(inputs).values())}
+        ours = runs[CONVOY]()
+        for peer in self.peers:
+            try:
+                run = PEERS[peer](path, inputs, model.threads)
+                distance = _distance(run(), ours)
+            except Exception as error:  # Each peer refuses a model in its own way.
+                reason = str(error).strip().partition("\n")[0][:150]
+                self._note(f"{path.stem}: {peer} is skipped: {reason}")
+                continue
+            runs[peer] = run
+            if distance > 1e-2:
+                how = "in shape" if distance == np.inf else f"by {distance:.0e} of the largest"
+                self._note(f"{path.stem}: {peer}'s outputs differ {how}; its time still counts")
+        return runs
+
+    def _time(self, runs: Mapping[str, Run], threads: int) -> dict[str, float]:
+        """Turns alternate, so that a change of the machine's load or clock hits all alike."""
+        medians: dict[str, list[float]] = {name: [] for name in runs}
+        for _ in range(self.rounds):
+            for name, run in runs.items():
+                time.sleep(_PAUSE_SECONDS if threads > 1 else 0)
+                medians[name].append(statistics.median(self._turn(run)))
+        return {name: 1e3 * statistics.median(each) for name, each in medians.items()}
+
+    def _turn(self, run: Run) -> list[float]:
+        run()  # The turn before this one has evicted the weights.
+        times: list[float] = []
+        end = time.perf_counter() + self.seconds
+        while len(times) < _MIN_RUNS or time.perf_counter() < end:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        return times
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def _distance(theirs: Sequence[Array], ours: Sequence[Array]) -> float:
+    """A rough check that a peer runs the same model. Sorting forgives rows that swap places."""
+    if [each.size for each in theirs] != [each.size for each in ours]:
+        return np.inf
+    pairs = (
+        [np.sort(x.astype(float), None) for x in pair] for pair in zip(theirs, ours, strict=True)
+    )
+    return max(
+        float(np.abs(a - b).max(initial=0) / (np.abs(b).max(initial=0) or 1)) for a, b in pairs
+    )

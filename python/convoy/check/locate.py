@@ -1,0 +1,142 @@
+"""Finding the first layer that differs, between two graphs or between a graph and its library."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from convoy.check.compare import Criteria
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.interpreter import trace
+from convoy.dialect.op import Op
+from convoy.dialect.ops import Constant, Convolution, LayoutTransform
+from convoy.dialect.types import Array, Value
+
+
+def all_values(graph: Graph, inputs: Mapping[str, Array]) -> dict[Value, Array]:
+    arrays = {port.value: inputs[port.name] for port in graph.inputs}
+    for _ in trace(graph, arrays):
+        pass
+    return arrays
+
+
+def first_unknown_layer(
+    graph: Graph,
+    arrays: Mapping[Value, Array],
+    wrong_outputs: Iterable[str],
+    known: Iterable[Array],
+    criteria: Criteria,
+) -> Op | None:
+    """The earliest op from which on nothing that leads to the wrong outputs is a `known` array.
+
+    Another version of a model has other ops under other names, so arrays are told by their
+    values alone, in whatever order.
+    """
+    by_size = defaultdict(list)
+    for array in known:
+        by_size[array.size, array.dtype].append(array)
+
+    def is_known(array: Array) -> bool:
+        ordered = np.sort(array, axis=None)
+        return any(
+            criteria.compare(_ends(ordered), _ends(other)).agrees
+            and criteria.compare(ordered, np.sort(other, axis=None)).agrees
+            for other in by_size[array.size, array.dtype]
+        )
+
+    names = set(wrong_outputs)
+    outputs = {port.value for port in graph.outputs if port.name in names}
+    suspects, first = set(outputs), None
+    varying = _varying_values(graph)
+    for op in reversed(list(graph.main.ops())):
+        results = suspects.intersection(op.results)
+        if any(each in outputs or not is_known(arrays[each]) for each in results):
+            first = op
+            suspects.update(varying.intersection(op.operands))
+    return first
+
+
+def _ends(array: Array) -> Array:
+    return np.array([array.min(), array.max()]) if array.size else array.ravel()
+
+
+def _varying_values(graph: Graph) -> set[Value]:
+    varying = {port.value for port in graph.inputs}
+    for op in graph.main.ops():
+        if not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+    return varying
+
+
+def first_miscompiled_layer(
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    compile_and_run: Callable[[Graph], Mapping[str, Array]],
+    criteria: Criteria,
+) -> Op | None:
+    """Bisect for the shortest start of the graph whose library departs from numpy.
+
+    Cutting, unlike returning every tensor, keeps the fusions and the sharing of buffers.
+    """
+    arrays = all_values(graph, inputs)
+    ops = list(graph.main.ops())
+    hidden = _values_with_padding(ops)
+
+    def differs(last: int) -> bool:
+        cut = graph.clone()
+        places = [
+            (at, number)
+            for at, number in _live_after(graph, ops, last)
+            if ops[at].results[number] not in hidden or isinstance(ops[at], Convolution)
+        ]
+        if not places:
+            return False
+        with cut:
+            copies = list(cut.main.ops())
+            cut.main.set_outputs([Port(f"{a}.{n}", copies[a].results[n]) for a, n in places])
+            cut.remove_dead_code()
+        found = compile_and_run(cut)
+        return not all(
+            criteria.compare(
+                _without_padding(ops[at], found[f"{at}.{number}"]),
+                _without_padding(ops[at], arrays[ops[at].results[number]]),
+            ).agrees
+            for at, number in places
+        )
+
+    layers = [at for at, op in enumerate(ops) if not isinstance(op, Constant)]
+    first = bisect.bisect_left(layers, True, key=differs)
+    return ops[layers[first]] if first < len(layers) else None
+
+
+def _live_after(graph: Graph, ops: list[Op], last: int) -> list[tuple[int, int]]:
+    """The op's position and the result's number, for each tensor that outlives op `last`."""
+    needed = {value for op in ops[last + 1 :] for value in op.operands}
+    needed.update(port.value for port in graph.outputs)
+    return [
+        (at, number)
+        for at, op in enumerate(ops[: last + 1])
+        for number, result in enumerate(op.results)
+        if result in needed and not isinstance(op, Constant)
+    ]
+
+
+def _values_with_padding(ops: list[Op]) -> set[Value]:
+    """Those that may hold a convolution's padded channels, whose contents are unspecified."""
+    padded: set[Value] = set()
+    for op in ops:
+        if isinstance(op, Convolution):
+            padded.update(op.results if op.channels else ())
+        elif not isinstance(op, LayoutTransform) and not padded.isdisjoint(op.operands):
+            padded.update(op.results)
+    return padded
+
+
+def _without_padding(op: Op, array: Array) -> Array:
+    if isinstance(op, Convolution):
+        return op.layout.unpack(array, "NCHW", op.geometry.output_extents)
+    return array

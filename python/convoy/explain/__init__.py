@@ -1,0 +1,184 @@
+"""What the compiler made of a model, and why: the facts that both kinds of report show."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from convoy.dialect.expr import IDENTITY
+from convoy.dialect.graph import Graph
+from convoy.dialect.op import Op
+from convoy.dialect.ops import (
+    Constant,
+    Convolution,
+    Elementwise,
+    Fusable,
+    LayoutTransform,
+    Pool,
+    Reduce,
+    Reshape,
+    Transpose,
+)
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.types import TensorType, Value, shape_of, type_of
+from convoy.lowering.program import Block
+from convoy.lowering.target import CpuTarget
+from convoy.options import Options
+from convoy.units import format_bytes
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An op of the final graph, or one of the model's inputs."""
+
+    name: str
+    kind: str
+    result: TensorType
+    layout: str = ""
+    algorithm: str = ""
+    computes: str = ""
+    """The expression of an elementwise op, or the epilogue that was fused into another."""
+    notes: tuple[str, ...] = ()
+    sources: tuple[int, ...] = ()
+    """The positions of the layers that it reads."""
+    is_transform: bool = False
+
+
+@dataclass(frozen=True)
+class Kernel:
+    layers: tuple[str, ...]
+    algorithm: str
+    flops: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    title: str
+    target: str
+    layers: Sequence[Layer]
+    other_notes: Mapping[str, Sequence[str]]
+    """On layers that no longer exist."""
+    kernels: Sequence[Kernel]
+    blocks: Sequence[Block]
+    arena_bytes: int
+    weight_bytes: int
+
+    @property
+    def transforms(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.is_transform]
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return {
+            "target": self.target,
+            "steps": str(len(self.kernels)),
+            "work": f"{sum(kernel.flops for kernel in self.kernels) / 1e6:,.1f} MFLOP",
+            "weights": format_bytes(self.weight_bytes),
+            "arena": format_bytes(self.arena_bytes),
+        }
+
+    @property
+    def peak_live_bytes(self) -> int:
+        """No plan for these buffers could have a smaller arena."""
+        starts = {block.first for block in self.blocks}
+        live = (sum(b.size for b in self.blocks if b.first <= at <= b.last) for at in starts)
+        return max(live, default=0)
+
+
+def explain(title: str, graph: Graph, options: Options) -> Explanation:
+    """Describe a graph that has been through the passes. It is lowered, but not linked."""
+    notes = defaultdict(list)
+    for note in graph.tables.notes:
+        notes[note.layer].append(note.text)
+    kernels, blocks, arena_bytes, weight_bytes = _lowered(graph.clone(), options)
+    with graph:
+        layers = list(_layers(graph, notes, kernels))
+    names = {layer.name for layer in layers}
+    others = {name: texts for name, texts in notes.items() if name not in names}
+    return Explanation(
+        title, options.target, layers, others, kernels, blocks, arena_bytes, weight_bytes
+    )
+
+
+def _lowered(graph: Graph, options: Options) -> tuple[list[Kernel], Sequence[Block], int, int]:
+    target = options.resolved_target
+    if isinstance(target, CpuTarget):
+        from convoy.lowering.cpu.lower import lower_to_cpu
+
+        cpu = lower_to_cpu(graph, target)
+        kernels = [Kernel(each.layers, each.algorithm, each.flops) for each in cpu.steps]
+        return kernels, cpu.blocks, cpu.arena_bytes, cpu.weights.size
+    from convoy.lowering.gpu.lower import lower_to_cuda
+
+    gpu = lower_to_cuda(graph, target, options.precision)
+    kernels = [Kernel(each.layers, each.algorithm, each.flops) for each in gpu.launches]
+    return kernels, gpu.blocks, gpu.arena_bytes, gpu.weights.size
+
+
+def _layers(
+    graph: Graph, notes: Mapping[str, Sequence[str]], kernels: Sequence[Kernel]
+) -> Iterator[Layer]:
+    positions: dict[Value, int] = {}
+    layouts = {port.value: str(port.layout or "") for port in graph.inputs}
+    for position, port in enumerate(graph.inputs):
+        positions[port.value] = position
+        yield Layer(port.name, "input", port.type, layouts[port.value])
+    ops = [op for op in graph.main.ops() if not isinstance(op, Constant)]
+    # A node may have become several ops. Its notes go to the one that does the most work.
+    spokesman = {op.name: op for op in sorted(ops, key=lambda op: isinstance(op, Linear))}
+    kernel_of = {name: kernel for kernel in kernels for name in kernel.layers}
+    for position, op in enumerate(ops, len(positions)):
+        layout = _layout_of(op, layouts)
+        is_transform = isinstance(op, LayoutTransform | Transpose)
+        remarks = tuple(notes.get(op.name, ())) if spokesman[op.name] is op else ()
+        yield Layer(
+            op.name,
+            _kind_of(op),
+            type_of(op.result),
+            layout,
+            _algorithm_of(op, kernel_of.get(op.name), spokesman[op.name] is op),
+            _computation_of(op),
+            remarks or (("the model itself moves these axes",) if is_transform else ()),
+            tuple(dict.fromkeys(positions[each] for each in op.operands if each in positions)),
+            is_transform,
+        )
+        positions.update(dict.fromkeys(op.results, position))
+        layouts.update(dict.fromkeys(op.results, layout))
+
+
+def _kind_of(op: Op) -> str:
+    kind = op.NAME.partition(".")[2]
+    if isinstance(op, Convolution):
+        g = op.geometry
+        words = [kind, f"{g.rows.size}x{g.columns.size}"]
+        words += [f"stride {max(op.strides)}"] * (max(op.strides) > 1)
+        words += ["depthwise" if g.group_inputs == 1 else f"{g.groups} groups"] * (g.groups > 1)
+        return " ".join(words)
+    if isinstance(op, LayoutTransform):
+        return f"{op.source} to {op.target}"
+    return f"{kind} {op.kind}" if isinstance(op, Pool | Reduce) else kind
+
+
+def _layout_of(op: Op, layouts: Mapping[Value, str]) -> str:
+    """Only convolutions name their layout. The ops between them keep their operands'."""
+    if isinstance(op, Convolution | LayoutTransform):
+        return str(op.layout if isinstance(op, Convolution) else op.target)
+    if isinstance(op, Reshape | Transpose):
+        return ""
+    alike = (each for each in op.operands if len(shape_of(each)) == len(shape_of(op.result)))
+    return next(filter(None, map(layouts.get, alike)), "")
+
+
+def _algorithm_of(op: Op, kernel: Kernel | None, speaks_for_name: bool) -> str:
+    if isinstance(op, Linear) and op.schedule:
+        return str(op.schedule)
+    if kernel is None:
+        return "no kernel"
+    return kernel.algorithm if speaks_for_name else ""
+
+
+def _computation_of(op: Op) -> str:
+    if isinstance(op, Elementwise):
+        return str(op.expr)
+    return str(op.epilogue) if isinstance(op, Fusable) and op.epilogue != IDENTITY else ""

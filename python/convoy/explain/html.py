@@ -1,0 +1,96 @@
+"""An explanation as one HTML page, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from xml.etree.ElementTree import Element, tostring
+
+from convoy.explain import Explanation
+from convoy.explain.drawing import add, draw_arena, draw_graph, style_of
+from convoy.units import format_bytes, format_shape
+
+
+def html_report(explanation: Explanation) -> str:
+    page = Element("html", lang="en")
+    head = add(page, "head")
+    add(head, "meta", charset="utf-8")
+    add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    add(head, "title", f"{explanation.title}: Convoy report")
+    add(head, "style", (resources.files("convoy.explain") / "report.css").read_text())
+    body = add(page, "body")
+    add(body, "h1", explanation.title)
+    for section in (_summary, _transforms, _arena, _layers, _steps):
+        section(body, explanation)
+    return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}\n"
+
+
+def _table(parent: Element, header: Sequence[str], rows: Iterable[Sequence[str]]) -> Element:
+    table = add(parent, "table")
+    titles = add(add(table, "thead"), "tr")
+    for title in header:
+        add(titles, "th", title)
+    body = add(table, "tbody")
+    for row in rows:
+        line = add(body, "tr")
+        for cell in row:
+            add(line, "td", cell, title=cell)
+    return body
+
+
+def _summary(body: Element, explanation: Explanation) -> None:
+    figures = add(body, "dl")
+    for label, value in explanation.summary.items():
+        figure = add(figures, "div")
+        add(figure, "dt", label)
+        add(figure, "dd", value)
+
+
+def _transforms(body: Element, explanation: Explanation) -> None:
+    add(body, "h2", "Layout transforms left at run time")
+    rows = [(each.name, each.kind, "; ".join(each.notes)) for each in explanation.transforms]
+    if rows:
+        _table(body, ("layer", "transform", "why"), rows)
+    else:
+        add(body, "p", "None.")
+
+
+def _arena(body: Element, explanation: Explanation) -> None:
+    add(body, "h2", "The arena over time")
+    live = format_bytes(explanation.peak_live_bytes)
+    add(
+        body,
+        "p",
+        f"Each box is a buffer; point at it for its name. At most {live} is live at once.",
+    )
+    draw_arena(body, explanation)
+
+
+def _layers(body: Element, explanation: Explanation) -> None:
+    add(body, "h2", "The graph")
+    add(body, "p", "Data flows down. Point at a cell for its whole text.")
+    section = add(body, "div", class_="layers")
+    draw_graph(section, explanation.layers)
+    rows = (
+        (
+            *(layer.name, layer.kind, format_shape(layer.result.shape), str(layer.result.dtype)),
+            *(layer.layout, layer.algorithm, layer.computes, "; ".join(layer.notes)),
+        )
+        for layer in explanation.layers
+    )
+    header = ("layer", "op", "shape", "dtype", "layout", "algorithm", "fused", "notes")
+    for line, layer in zip(_table(section, header, rows), explanation.layers, strict=True):
+        line.set("class", style_of(layer))
+    if explanation.other_notes:
+        add(body, "h2", "Layers that became part of others")
+        notes = ((name, "; ".join(texts)) for name, texts in explanation.other_notes.items())
+        _table(body, ("layer", "notes"), notes)
+
+
+def _steps(body: Element, explanation: Explanation) -> None:
+    add(body, "h2", "Steps")
+    rows = (
+        (str(number), f"{kernel.flops / 1e6:.2f}", kernel.algorithm, ", ".join(kernel.layers))
+        for number, kernel in enumerate(explanation.kernels)
+    )
+    _table(body, ("step", "MFLOP", "algorithm", "layers"), rows)

@@ -1,0 +1,92 @@
+"""The front end for Keras 3's `.keras` files. It needs h5py, and no Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from mlir import ir
+
+from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.ops import elementwise
+from convoy.dialect.types import F32, TensorType, Value
+from convoy.importers.keras import linear, pointwise, spatial  # noqa: F401  (fill the table)
+from convoy.importers.keras.archive import Variables, open_archive
+from convoy.importers.keras.network import (
+    MALFORMED,
+    MODELS,
+    Builder,
+    Json,
+    endpoints,
+    kind_of,
+    name_of,
+    unsupported_layers,
+)
+
+
+def import_keras(path: Path, *, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+    with open_archive(path) as (model, variables):
+        try:
+            return _build(model, variables, input_shapes or {})
+        except MALFORMED as error:
+            raise ConvoyError(f"its description of the model is malformed: {error!r}") from None
+
+
+def _build(model: Json, variables: Variables, shapes: Mapping[str, Sequence[int]]) -> Graph:
+    require(
+        kind_of(model) in MODELS,
+        f"it is a {kind_of(model)}; only Sequential and functional models are described as data",
+    )
+    if unsupported := list(unsupported_layers(model)):
+        raise ConvoyError(f"unsupported layers: {', '.join(unsupported)}")
+    declared = _declared_inputs(model)
+    for name in shapes:
+        require(name in declared, f"there is no input {name!r}; it has {', '.join(declared)}")
+    graph = Graph.create()
+    with graph, graph.main.at_end():
+        inputs = [_add_input(graph, *each, shapes.get(each[0])) for each in declared.items()]
+        outputs = Builder().model(model, inputs, variables)
+        graph.main.set_outputs(list(map(Port, _output_names(model, len(outputs)), outputs)))
+        graph.remove_dead_code()
+    return graph
+
+
+def _declared_inputs(model: Json) -> dict[str, Json]:
+    """The settings of each InputLayer, by the input's name."""
+    config = model["config"]
+    layers = {name_of(e): e["config"] for e in config["layers"] if kind_of(e) == "InputLayer"}
+    if kind_of(model) == "Functional":
+        return {name: layers[call[0]] for name, call, _ in endpoints(config["input_layers"])}
+    require(layers, "the model was saved before it was built, so it has no input")
+    return layers
+
+
+def _add_input(graph: Graph, name: str, config: Json, given: Sequence[int] | None) -> Value:
+    declared = config["batch_shape"]
+    shape = [declared[0] or 1, *declared[1:]] if given is None else list(given)
+    require(
+        None not in shape,
+        f"input {name!r} has the unbound shape {tuple(declared)}: give it in input_shapes "
+        f"(--input-shape {name}=...)",
+    )
+    require(
+        len(shape) == len(declared)
+        and all(fixed in (None, extent) for fixed, extent in zip(declared, shape, strict=True)),
+        f"input {name!r} has shape {tuple(declared)}, which {tuple(shape)} does not fit",
+    )
+    dtype = np.dtype(str(config["dtype"]))
+    value = graph.main.add_input(name, TensorType.of(shape, dtype))
+    with ir.Location.name(name):
+        return value if dtype == F32 else elementwise("to_f32(x0)", value)
+
+
+def _output_names(model: Json, count: int) -> list[str]:
+    config = model["config"]
+    if kind_of(model) == "Functional":
+        names = [name for name, _, _ in endpoints(config["output_layers"])]
+    else:
+        names = [name_of(config["layers"][-1])] * count
+    return [f"{n}_{names[:at].count(n)}" if n in names[:at] else n for at, n in enumerate(names)]

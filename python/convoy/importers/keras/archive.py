@@ -1,0 +1,89 @@
+"""A `.keras` file: a zip of `config.json` and `model.weights.h5`. Nothing in it is run."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.types import F32, Array, Shape, TensorType
+
+_MAX_CONFIG_BYTES = 2**26
+_MAX_WEIGHTS_BYTES = 2**32
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[tuple[Any, Variables]]:
+    """The model's description and its weights."""
+    try:
+        import h5py
+    except ImportError:
+        raise ConvoyError("reading Keras files needs h5py: install convoy-mlir[keras]") from None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            metadata = json.loads(_member(archive, "metadata.json", _MAX_CONFIG_BYTES))
+            version = str(metadata["keras_version"])
+            if not version.startswith("3."):
+                raise ConvoyError(f"it is from Keras {version}; save it again with Keras 3")
+            config = json.loads(_member(archive, "config.json", _MAX_CONFIG_BYTES))
+            stored = _member(archive, "model.weights.h5", _MAX_WEIGHTS_BYTES)
+        weights = h5py.File(io.BytesIO(stored), "r")
+    except ConvoyError:
+        raise
+    except Exception as error:  # zipfile, zlib, json and HDF5 each have exceptions of their own.
+        raise ConvoyError(f"it is not a whole Keras 3 file: {error}") from None
+    with weights:
+        yield config, Variables(weights)
+
+
+def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    if name not in archive.namelist():
+        raise ConvoyError(f"it is not a Keras 3 file: it holds no {name}")
+    if archive.getinfo(name).file_size > limit:
+        raise ConvoyError(f"its {name} is over the limit of {limit >> 20} MiB")
+    return archive.read(name)
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The weights of one layer or model."""
+
+    file: Any
+    path: tuple[str, ...] = ()
+
+    def of_layers(self, class_names: Iterable[str]) -> Iterator[Variables]:
+        """Keras files a model's layers by class and order, and not by name."""
+        seen: Counter[str] = Counter()
+        for class_name in class_names:
+            words = re.sub("(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", class_name))
+            stem = re.sub("([a-z])([A-Z])", r"\1_\2", words).lower()
+            name = f"{stem}_{seen[stem]}" if seen[stem] else stem
+            seen[stem] += 1
+            yield Variables(self.file, (*self.path, "layers", name))
+
+    def read(self, number: int, shape: Shape) -> Array:
+        import h5py
+
+        path = (*self.path, "vars", str(number))
+        label, found = f"the weight {'/'.join(path)}", self.file
+        TensorType.of(shape, F32)
+        # Links and external storage could name any file of this machine.
+        for name in path:
+            link = found.get(name, getlink=True) if isinstance(found, h5py.Group) else None
+            require(isinstance(link, h5py.HardLink), f"{label} is not in the file")
+            found = found[name]
+        is_inside = isinstance(found, h5py.Dataset) and not (found.external or found.is_virtual)
+        require(is_inside, f"{label} is not in the file")
+        require(found.shape == shape, f"{label} has shape {found.shape}, not {shape}")
+        require(found.dtype.kind == "f", f"{label} is {found.dtype}, and only floats are read")
+        return np.asarray(found[()], F32)

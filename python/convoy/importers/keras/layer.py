@@ -1,0 +1,118 @@
+"""One call of a Keras layer, as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convoy.dialect.errors import require
+from convoy.dialect.ops import constant
+from convoy.dialect.types import F32, Array, Shape, Value, ceil_div, shape_of
+from convoy.dialect.window import Window
+from convoy.importers.keras.archive import Variables
+
+
+@dataclass
+class Layer:
+    kind: str
+    config: Mapping[str, Any]
+    arguments: Sequence[Any]
+    """Tensors, and for an operator such as `x + 3` also numbers."""
+    variables: Variables
+    _taken: int = 0
+
+    def __getitem__(self, key: str) -> Any:
+        require(key in self.config, f"has no setting {key!r}")
+        return self.config[key]
+
+    @property
+    def input(self) -> Value:
+        require(len(self.arguments) == 1, f"takes one input, not {len(self.arguments)}")
+        return self.arguments[0]
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.input)
+
+    @property
+    def channels_last(self) -> bool:
+        return self.config.get("data_format") != "channels_first"
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1 if self.channels_last else 1]
+
+    @property
+    def spatial_axes(self) -> tuple[int, ...]:
+        """Of a layer such as `Conv2D`, whose name tells how many there are."""
+        count = 1 if "1D" in self.kind else 2
+        require(len(self.shape) == count + 2, f"needs {count + 2} axes, not shape {self.shape}")
+        return tuple(axis + (1 if self.channels_last else 2) for axis in range(count))
+
+    def axis(self, number: int) -> int:
+        rank = len(shape_of(self.arguments[0]))
+        require(-rank <= number < rank, f"axis {number} is out of range for rank {rank}")
+        return number % rank
+
+    def axes(self, key: str = "axis") -> tuple[int, ...]:
+        return tuple(sorted(map(self.axis, np.atleast_1d(self[key]).tolist())))
+
+    def per_axis(self, key: str, default: Any = None) -> tuple[Any, ...]:
+        """A setting with one entry for each spatial axis; a lone number serves them all."""
+        given, count = self.config.get(key), len(self.spatial_axes)
+        given = default if given is None else given
+        entries = tuple(given) if isinstance(given, list | tuple) else (given,) * count
+        require(len(entries) == count, f"needs {count} entries in {key}")
+        return entries
+
+    def windows(self, sizes: Sequence[int]) -> tuple[Window, ...]:
+        strides, dilations = self.per_axis("strides", sizes), self.per_axis("dilation_rate", 1)
+        steps = (*sizes, *strides, *dilations)
+        require(all(type(each) is int and each > 0 for each in steps), "has a malformed window")
+        extents = (self.shape[axis] for axis in self.spatial_axes)
+        return tuple(map(self._padded, map(Window, sizes, strides, dilations), extents))
+
+    def _padded(self, window: Window, extent: int) -> Window:
+        total = max(window.reach(ceil_div(extent, window.stride)) - extent, 0)
+        pads = {
+            "valid": (0, 0),
+            "same": (total // 2, total - total // 2),
+            "causal": (window.span - 1, 0),
+        }
+        require(self["padding"] in pads, f"has the unknown padding {self['padding']!r}")
+        return Window(window.size, window.stride, window.dilation, *pads[self["padding"]])
+
+    def weight(self, *shape: int) -> Array:
+        """The layer's next variable, in the order that Keras creates them."""
+        self._taken += 1
+        return self.variables.read(self._taken - 1, shape)
+
+
+Converter: TypeAlias = Callable[[Layer], Value]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*kinds: str) -> Callable[[Converter], Converter]:
+    """Register a converter. `Conv{}D` stands for `Conv1D` and `Conv2D`."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update({kind.format(rank): converter for kind in kinds for rank in (1, 2)})
+        return converter
+
+    return register
+
+
+def floats(data: ArrayLike) -> Value:
+    return constant(np.asarray(data, F32))
+
+
+def window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
+    return {
+        "strides": tuple(each.stride for each in windows),
+        "dilations": tuple(each.dilation for each in windows),
+        "pads": (*(each.before for each in windows), *(each.after for each in windows)),
+    }

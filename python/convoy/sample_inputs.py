@@ -1,0 +1,28 @@
+"""Inputs for when the user gives none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from convoy.signature import Signature, Tensor
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+
+def sample_inputs(signature: Signature) -> dict[str, Array]:
+    """Seeded noise, the same on every call."""
+    random = np.random.default_rng(0)
+    return {tensor.name: _sample(tensor, random) for tensor in signature.inputs}
+
+
+def _sample(tensor: Tensor, random: np.random.Generator) -> Array:
+    dtype, shape = tensor.dtype, tensor.shape
+    if dtype.kind == "f":
+        return np.asarray(random.random(shape), dtype)
+    if dtype.kind in "iu" and dtype.itemsize == 1:
+        return np.asarray(random.integers(0, 256, shape)).astype(dtype)
+    # Wide integers are likely indices or counts, and small ones are in range.
+    return np.asarray(random.integers(0, 2, shape), dtype)

@@ -1,0 +1,112 @@
+"""Measure the latency of a library or a model."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convoy.cores import available_cores
+from convoy.devices import Device, StepTime, open_device
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.target import CpuTarget, resolve_target
+from convoy.model import Model
+from convoy.sample_inputs import sample_inputs
+from convoy.tools import flags
+from convoy.tools.arrays import read_inputs
+from convoy.tools.terminal import SUCCESS, print_table, progress
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+_SECONDS, _MIN_RUNS, _MAX_RUNS = 1.0, 5, 10_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=f"a compiled .so, or {flags.MODEL_HELP}")
+    flags.add_input_flag(parser, " (default: seeded noise)")
+    parser.add_argument("--runs", metavar="N", type=flags.count, help="default: about a second")
+    parser.add_argument(
+        "--profile", action="store_true", help="each step's time, algorithm and share of peak"
+    )
+    flags.add_device_flags(parser)
+    flags.add_compile_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = flags.load_or_compile(arguments)
+    inputs = read_inputs(arguments.inputs, model.signature) or sample_inputs(model.signature)
+    with open_device(model, simulate=arguments.simulate, runner=arguments.runner) as device:
+        if device.is_simulated:
+            device.run(inputs)
+            print("The model ran. A simulator's speed says nothing of a device's: none is given.")
+            return SUCCESS
+        with progress("measuring"):
+            times = measure(device, inputs, arguments.runs)
+            steps = device.profile(inputs, len(times)) if arguments.profile else []
+    if arguments.profile:
+        _print_profile(steps, None if arguments.runner else _peak_flops(model))
+    print(describe_latency(times, None if arguments.runner else model))
+    return SUCCESS
+
+
+def measure(device: Device, inputs: Mapping[str, Array], runs: int | None = None) -> list[float]:
+    warm = min(device.time(inputs, 3))
+    fitting = int(_SECONDS / max(warm, _SECONDS / _MAX_RUNS))
+    return device.time(inputs, runs or max(fitting, _MIN_RUNS))
+
+
+def describe_latency(times: Sequence[float], local_model: Model | None) -> str:
+    ordered = [1e3 * each for each in sorted(times)]
+    text = (
+        f"latency: median {statistics.median(ordered):.3f} ms, min {ordered[0]:.3f} ms, "
+        f"90th percentile {ordered[len(ordered) * 9 // 10]:.3f} ms; {len(ordered)} runs"
+    )
+    if local_model is None or local_model.signature.is_cuda:
+        return text
+    return f"{text} on {local_model.threads} thread{'s' * (local_model.threads > 1)}"
+
+
+def _peak_flops(model: Model) -> float | None:
+    """What this machine's cores reach with the library's instruction set."""
+    from convoy.peak import measure_peak_flops
+
+    try:
+        target = resolve_target(model.signature.target)
+    except ConvoyError:
+        return None
+    if not isinstance(target, CpuTarget):
+        return None
+    return measure_peak_flops(target) * min(model.threads, available_cores())
+
+
+def _print_profile(steps: Sequence[StepTime], peak: float | None) -> None:
+    total = sum(step.seconds for step in steps)
+
+    def row(number: str, flops: int, seconds: float, algorithm: str, layers: str) -> list[str]:
+        speed = flops / seconds if seconds else 0
+        return [
+            number,
+            f"{1e3 * seconds:.3f}",
+            f"{seconds / total:.1%}" if total else "-",
+            f"{speed / 1e9:.1f}" if speed else "-",
+            f"{speed / peak:.0%}" if speed and peak else "-",
+            algorithm,
+            layers,
+        ]
+
+    rows = [
+        row(str(number), step.flops, step.seconds, step.algorithm, ", ".join(step.layers))
+        for number, step in enumerate(steps)
+    ]
+    rows.append(row("all", sum(step.flops for step in steps), total, "", ""))
+    print_table(
+        ("step", "ms", "time", "GFLOP/s", "of peak", "algorithm", "layers"), rows, ">>>>><<"
+    )
+    if peak:
+        print(
+            f"\nThe measured FMA peak is {peak / 1e9:.1f} GFLOP/s. "
+            "FLOPs are a direct convolution's, so Winograd and int8 can pass 100%."
+        )

@@ -1,0 +1,64 @@
+"""Compile a model to a library and its C header, or print a stage on the way."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from convoy import api
+from convoy.files import write_atomically
+from convoy.model import check_output_path
+from convoy.options import Options
+from convoy.tools import flags
+from convoy.tools.terminal import SUCCESS, printable, progress
+from convoy.units import format_bytes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=flags.MODEL_HELP)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, help="NET.so or NET.a; NET.h goes beside it"
+    )
+    parser.add_argument(
+        "--emit",
+        choices=list(dict.fromkeys(api.CPU_STAGES + api.CUDA_STAGES)),
+        help="print this stage instead; with -o NET.mlir, 'graph' is saved with its weights",
+    )
+    flags.add_compile_flags(parser)
+    parser.set_defaults(bad_usage=parser.error)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    source, output = arguments.model, arguments.output
+    if not (output or arguments.emit):
+        arguments.bad_usage("name a library with -o NET.so, or a stage with --emit")
+    options = flags.options_from(arguments)
+    flags.require_distinct(output, source)
+    if arguments.emit:
+        _emit(source, options, arguments.emit, None if output == Path("-") else output)
+        return SUCCESS
+    check_output_path(output)
+    model = flags.compile_with_progress(source, options)
+    model.save(output)
+    size, arena = map(format_bytes, (output.stat().st_size, model.signature.arena_bytes))
+    print(printable(f"wrote {output} ({size}) and {output.with_suffix('.h')}; arena {arena}"))
+    return SUCCESS
+
+
+def _emit(source: Path, options: Options, stage: str, output: Path | None) -> None:
+    from convoy import storage
+
+    with progress(source.name) as report:
+        if stage == "graph":
+            graph = api.optimized_graph(source, options, report)
+            if output:
+                storage.save_graph(graph, output)
+                return
+            text = storage.graph_text(graph)
+        else:
+            text = api.emit(source, options, stage, report)
+    if output:
+        write_atomically(output, text)
+    else:
+        sys.stdout.write(text)

@@ -1,0 +1,75 @@
+"""Show what was folded, fused and chosen for each layer, and why."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convoy import api
+from convoy.files import write_atomically
+from convoy.tools import flags
+from convoy.tools.terminal import SUCCESS, printable, progress, table_lines
+from convoy.units import format_shape
+
+if TYPE_CHECKING:
+    from convoy.explain import Explanation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=flags.MODEL_HELP)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE.html", type=Path, help="draw the graph and the arena"
+    )
+    flags.add_compile_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from convoy.explain import explain
+    from convoy.explain.html import html_report
+
+    source, options = arguments.model, flags.options_from(arguments)
+    flags.require_distinct(arguments.output, source)
+    with progress(source.name) as report:
+        graph = api.optimized_graph(source, options, report)
+        report("generating kernels")
+        explanation = explain(printable(source.name), graph, options)
+    if arguments.output:
+        write_atomically(arguments.output, html_report(explanation))
+        print(printable(f"wrote {arguments.output}"))
+    else:
+        _print(explanation)
+    return SUCCESS
+
+
+def _print(explanation: Explanation) -> None:
+    layers = explanation.layers
+    rows = [
+        (
+            each.name,
+            each.kind,
+            format_shape(each.result.shape),
+            str(each.result.dtype),
+            each.layout,
+            each.algorithm,
+        )
+        for each in layers
+    ]
+    header, *lines = table_lines(
+        ("layer", "op", "shape", "dtype", "layout", "algorithm"), rows, "<" * 6
+    )
+    print(header)
+    for layer, line in zip(layers, lines, strict=True):
+        print(line)
+        verb = "computes" if layer.kind == "elementwise" else "epilogue"
+        remarks = [f"{verb}: {layer.computes}"] * bool(layer.computes)
+        for remark in remarks + list(() if layer.is_transform else layer.notes):
+            print(printable(f"    {remark}"))
+    if explanation.other_notes:
+        print("\nLayers that became part of others:")
+        for name, texts in explanation.other_notes.items():
+            print(printable(f"    {name}: {'; '.join(texts)}"))
+    print(f"\nLayout transforms left at run time: {len(explanation.transforms) or 'none'}")
+    for layer in explanation.transforms:
+        print(printable(f"    {layer.name} ({layer.kind}): {'; '.join(layer.notes)}"))
+    print("\n" + ", ".join(f"{label} {value}" for label, value in explanation.summary.items()))

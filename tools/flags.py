@@ -1,0 +1,128 @@
+"""The flags that several commands share, and what they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import math
+import re
+from pathlib import Path
+
+from convoy import api
+from convoy.dialect.errors import ConvoyError
+from convoy.model import Model, load
+from convoy.options import GOALS, PRECISIONS, Options
+from convoy.toolchain.elf import is_elf
+from convoy.tools.terminal import progress
+
+MODEL_HELP = "a .onnx, .keras or .mlir file"
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]+", text) or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def positive_number(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, extents = text.rpartition("=")
+    if not name or not re.fullmatch("([0-9]+([,x][0-9]+)*)?", extents):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like x=1,3,224,224")
+    return name, tuple(map(int, re.findall("[0-9]+", extents)))
+
+
+def add_import_flags(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--input-shape",
+        dest="input_shapes",
+        metavar="NAME=1,3,224,224",
+        type=_named_shape,
+        action="append",
+        help="bind an input's symbolic dimensions; a lone symbolic batch is 1",
+    )
+    parser.add_argument(
+        "--max-detections", metavar="N", type=count, help="keep an NMS's best N rows an image"
+    )
+
+
+def add_compile_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("compile options")
+    add = group.add_argument
+    add(
+        "--target",
+        help="host (the default), x86-64-v2, -v3, -v4, aarch64, armv7, an LLVM CPU name, "
+        "or cuda:sm_XX",
+    )
+    add_import_flags(group)
+    add("--io-layout", metavar="LAYOUT", help="of the 4-D inputs and outputs, such as NHWC")
+    add("--layout", help="of the tensors inside the model, such as NCHW8c")
+    add("--weight-layout", metavar="LAYOUT", help="of convolution weights, such as OHWI")
+    add("--conv-algorithm", metavar="NAME", help="to use wherever it applies, such as winograd")
+    add("--config", metavar="FILE.toml", help="settings for single layers")
+    add("--tuning", metavar="FILE.jsonl", help="a log written by 'convoy tune'")
+    add("--optimize", choices=GOALS, help="'size' keeps the packed weights small")
+    add("--precision", choices=PRECISIONS, help="of float arithmetic on CUDA")
+    add("--threads", metavar="N", type=count, help="of a run (default: the cores available)")
+
+
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("where to run").add_mutually_exclusive_group()
+    group.add_argument(
+        "--simulate", action="store_true", help="Arm under qemu, CUDA on the PTX simulator"
+    )
+    group.add_argument("--runner", metavar="COMMAND", help="a prefix such as 'ssh board'")
+
+
+def add_input_flag(parser: argparse.ArgumentParser, default: str = "") -> None:
+    parser.add_argument(
+        "--input",
+        dest="inputs",
+        metavar="NAME=FILE.npy",
+        action="append",
+        default=[],
+        help=f"an input; a lone one needs no name, and a .npz gives several{default}",
+    )
+
+
+def _given(arguments: argparse.Namespace) -> dict[str, object]:
+    names = (field.name for field in dataclasses.fields(Options))
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def options_from(arguments: argparse.Namespace) -> Options:
+    keywords = _given(arguments)
+    if shapes := getattr(arguments, "input_shapes", None):
+        if len(dict(shapes)) < len(shapes):
+            raise ConvoyError("--input-shape names an input twice")
+        keywords["input_shapes"] = dict(shapes)
+    return Options.from_keywords(keywords)
+
+
+def compile_with_progress(path: Path, options: Options) -> Model:
+    with progress(path.name) as report:
+        return api.compile_model(path, options, report)
+
+
+def load_or_compile(arguments: argparse.Namespace) -> Model:
+    path: Path = arguments.model
+    if not (path.suffix in (".so", ".a") or is_elf(path)):
+        return compile_with_progress(path, options_from(arguments))
+    for name in sorted(_given(arguments).keys() - {"threads"}):
+        flag = "input-shape" if name == "input_shapes" else name.replace("_", "-")
+        raise ConvoyError(f"{path} is compiled already, so --{flag} cannot change it")
+    return load(path, threads=arguments.threads)
+
+
+def require_distinct(output: Path | None, model: Path) -> None:
+    """A slip of the shell's completion must not cost the user their model."""
+    if output and output.is_file() and model.is_file() and output.samefile(model):
+        raise ConvoyError(f"will not overwrite the model {model}: choose another output")
