@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import numpy as np
+from mlir import ir
 
 from convoy.dialect.interpreter import evaluate
-from convoy.dialect.op import producer
+from convoy.dialect.op import OPS, producer
 from convoy.dialect.ops import constant, constant_value
-from convoy.dialect.types import Array, Value
+from convoy.dialect.types import Array, Value, dtype_of
 
 # Enough for a quantised, transposed weight; a bound keeps each query independent of graph size.
 _LOOKBACK = 6
 
 
-def known(value: Value, depth: int = _LOOKBACK) -> Array | None:
+def known(value: Value) -> Array | None:
     """The contents of a constant, or of a short computation on constants that is not yet folded."""
-    op = producer(value) if depth else None
-    if op is None or len(op.results) != 1:
-        return None
-    arrays = {}
-    for operand in dict.fromkeys(op.operands):
-        if (array := known(operand, depth - 1)) is None:
-            return None
-        arrays[operand] = array
-    return np.asarray(evaluate(op, arrays)[0], op.result_types[0].dtype)
+    return _computed(value) if _is_computable(value, _LOOKBACK) else None
+
+
+def _is_computable(value: Value, depth: int) -> bool:
+    if not depth or isinstance(value.owner, ir.Block):
+        return False
+    operation = value.owner.operation
+    return (
+        operation.name in OPS
+        and len(operation.results) == 1
+        and all(_is_computable(each, depth - 1) for each in operation.operands)
+    )
+
+
+def _computed(value: Value) -> Array:
+    op = producer(value)
+    assert op is not None
+    arrays = {operand: _computed(operand) for operand in set(op.operands)}
+    return np.asarray(evaluate(op, arrays)[0], dtype_of(value))
 
 
 def uniform(array: Array | None) -> np.generic | None:

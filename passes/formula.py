@@ -8,7 +8,7 @@ from typing import TypeVar
 from convoy.dialect.expr import Arg, Call, Const, Expr
 from convoy.dialect.op import MAX_RUN, producer
 from convoy.dialect.ops import Broadcast, Elementwise, Fusable
-from convoy.dialect.types import BOOL, F16, F32, I64, DType, Shape, Value, dtype_of, shape_of
+from convoy.dialect.types import BOOL, F16, F32, DType, Shape, Value, dtype_of, shape_of
 from convoy.passes.constants import splat
 from convoy.passes.idioms import simplify
 
@@ -98,13 +98,15 @@ def _nesting(expr: Expr) -> int:
 
 
 def _can_be_literal(expr: Expr, argument: Arg, dtype: DType) -> bool:
-    """Alone, a literal is float32 or int64. Any other type it must get from a neighbour."""
-    if dtype in (F32, I64):
+    """Alone, a literal can be float32. Any other type it must get from a neighbour."""
+    if dtype == F32:
         return True
     if dtype in (BOOL, F16) or expr == argument:
         return False
     for node in expr.walk():
         if isinstance(node, Call) and argument in node.arguments:
+            if node.function == "to_f32" and dtype.itemsize <= 4:
+                continue
             neighbours = {"where": node.arguments[1:], "clip": node.arguments[:1]}.get(
                 node.function, node.arguments if len(node.arguments) == 2 else ()
             )

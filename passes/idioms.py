@@ -104,7 +104,7 @@ def simplify(expr: Expr, dtypes: tuple[DType, ...]) -> Expr:
 
 def _equivalents(expr: Call, dtype: DType) -> Iterator[Expr]:
     if dtype == F32 and all(isinstance(each, Const) for each in expr.arguments):
-        yield Const.of(evaluate(expr, [])[()])
+        yield Const.of(evaluate(expr, []).flat[0])
     if expr.function == cast_name(dtype):
         yield expr.arguments[0]
     for spelling, meaning in _rules(dtype == F32).get(expr.function, ()):

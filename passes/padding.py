@@ -74,8 +74,7 @@ def fold_pad_into_pool(op: Pool) -> Value | None:
     slides = all(w.size > 1 or not any(pair) for w, pair in zip(op.windows, pad.pairs, strict=True))
     if max(folded.pads) > MAX_REACH or not slides:
         return None
-    fill = fill_of(pad)
-    if not (_never_wins(fill, folded) if op.kind == "max" else fill == op.zero_point):
+    if not (_never_wins(pad, folded) if op.kind == "max" else fill_of(pad) == op.zero_point):
         return None
     if op.kind == "mean":
         folded = folded.with_(counted_pads=_plus(op.counted_pads, pad.pads))
@@ -83,10 +82,13 @@ def fold_pad_into_pool(op: Pool) -> Value | None:
     return folded.build()
 
 
-def _never_wins(fill: float | None, pool: Pool) -> bool:
+def _never_wins(pad: Pad, pool: Pool) -> bool:
+    fill = fill_of(pad)
     if fill == lowest(dtype_of(pool.input)):
         return True
     sees_input = all(w.dilation == 1 and max(w.before, w.after) < w.size for w in pool.windows)
+    if pad.mode == "edge":  # A window that sees a copy of the edge then sees the edge too.
+        return sees_input
     return fill is not None and sees_input and fill <= _lower_bound(pool.input)
 
 

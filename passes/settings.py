@@ -142,7 +142,9 @@ def apply_settings(graph: Graph, config: str | Mapping[str, Any] | None = None) 
         if op.schedule | given == op.schedule:
             return None
         note(op.name, f"settings: {given}")
-        return op.with_(schedule=op.schedule | given).build()
+        # What a saved graph's scheduler chose need not go with the new settings.
+        kept = UNSCHEDULED if "target" in op.schedule else op.schedule
+        return op.with_(schedule=kept | given).build()
 
     @pattern(SeparableConv)
     def set_separable(op: SeparableConv) -> Value | None:

@@ -6,15 +6,16 @@ import numpy as np
 
 from convoy.dialect.composites import reshape, slice_axis
 from convoy.dialect.op import has_one_user, producer, users
-from convoy.dialect.ops import Concat, Gather, Slice, constant, constant_value
+from convoy.dialect.ops import Concat, Gather, Reshape, Slice, constant, constant_value
 from convoy.dialect.types import I32, I64, Array, Value, shape_of, with_extent
 from convoy.passes.driver import pattern
+from convoy.passes.reshaping import Group, reshape_groups
 
 
 def constant_indices(op: Gather) -> Array | None:
-    """A gather's indices as a list of non-negative numbers, if they are constant and in range."""
+    """A gather's indices, flat and non-negative, if they are constant and in range."""
     indices, extent = constant_value(op.indices), shape_of(op.input)[op.axis]
-    if indices is None or indices.ndim > 1 or not indices.size:
+    if indices is None or not indices.size:
         return None
     inside = indices.min() >= -extent and indices.max() < extent
     return np.ravel(indices.astype(I64) % extent) if inside else None
@@ -58,6 +59,41 @@ def slice_one_part(op: Slice) -> Value | None:
     return None
 
 
+def _layer_of(part: Value, axis: int, start: int, count: int) -> Value | None:
+    """The input that is exactly this range of a concatenation, which may have been reshaped."""
+    view = producer(part, Reshape)
+    inner = producer(view.input if view else part, Concat)
+    if not inner or Group([inner.dim], [axis]) not in reshape_groups(
+        shape_of(inner.result), shape_of(part)
+    ):
+        return None
+    for each in inner.inputs:
+        if (start, count) == (0, shape_of(each)[inner.dim]):
+            return each
+        start -= shape_of(each)[inner.dim]
+    return None
+
+
+@pattern(Slice)
+def regroup_concats(op: Slice) -> Value | None:
+    """A detector joins boxes and scores for each level, joins the levels, and splits again."""
+    outer, source = producer(op.input, Concat), shape_of(op.input)
+    cut = [axis for axis, extent in enumerate(source) if op.shape[axis] != extent]
+    if not outer or len(cut) != 1 or cut == [outer.dim] or set(op.steps) != {1}:
+        return None
+    axis = cut[0]
+    layers = [_layer_of(part, axis, op.starts[axis], op.shape[axis]) for part in outer.inputs]
+    if any(each is None for each in layers):
+        return None
+    if not all(isinstance(user, Slice) for user in users(op.input)):
+        return None
+    parts = (
+        reshape(layer, with_extent(shape_of(part), axis, op.shape[axis]))
+        for layer, part in zip(layers, outer.inputs, strict=True)
+    )
+    return Concat(tuple(parts), outer.dim).build()
+
+
 @pattern(Slice)
 def slice_indices(op: Slice) -> Value | None:
     """A gather that is only read in slices becomes one smaller gather for each."""
@@ -83,7 +119,8 @@ def simplify_gather(op: Gather) -> Value | None:
     inner = producer(op.input, Gather)
     if inner and inner.axis == op.axis and len(shape_of(inner.indices)) == 1:
         earlier = constant_indices(inner)
-        return None if earlier is None else take(inner.input, earlier[indices], op.axis)
+        if earlier is not None:
+            return reshape(take(inner.input, earlier[indices], op.axis), shape_of(op.result))
     return None
 
 
@@ -130,6 +167,7 @@ def rejoin_slices(op: Concat) -> Value | None:
 PATTERNS = (
     merge_slices,
     slice_one_part,
+    regroup_concats,
     slice_indices,
     simplify_gather,
     flatten_concat,

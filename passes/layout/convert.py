@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from convoy.dialect.errors import ConvoyError
+from convoy.dialect.errors import ConvoyError, InvalidOp
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
 from convoy.dialect.layout import Layout
 from convoy.dialect.op import Op
 from convoy.dialect.ops import Convolution, LayoutTransform, Reshape, Transpose
-from convoy.dialect.types import TensorType, Value, dtype_of, shape_of
+from convoy.dialect.types import TensorType, Value, dtype_of, shape_of, type_of
 from convoy.passes import movement, slicing
 from convoy.passes.cse import merge_duplicates
 from convoy.passes.driver import Pattern, Replacement, graph_pass, pattern, rewrite
@@ -70,6 +70,16 @@ def _fold_moved_constant(op: Op) -> Replacement:
     return fold_constants.function(op) if moves else None
 
 
+def _is_model(function: Function) -> bool:
+    """Whether its boundary is all static tensors. Other tools' functions may share the module."""
+    try:
+        for port in (*function.inputs, *function.outputs):
+            type_of(port.value)
+    except InvalidOp:
+        return False
+    return True
+
+
 def _convert(function: Function, layout: Layout, io_layout: Layout | None) -> None:
     inputs, outputs = (
         [boundary.converted(port, io_layout) for port in ports]
@@ -120,7 +130,7 @@ def convert_layout(
     if any(op.layout.is_blocked and op.layout != inner for op in convolutions):
         rewrite(graph, [unblock_convolution, unblock_transform, *_CLEAN_UP])
     rewrite(graph, [movement.recognize_shuffle, absorb_shuffle, *_CLEAN_UP])
-    for function in graph.functions:
+    for function in filter(_is_model, graph.functions):
         _convert(function, inner, outer)
     rewrite(graph, [_relay_weights(weights)])
     merge_duplicates(graph)  # So that a shared weight is converted once.

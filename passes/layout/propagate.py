@@ -144,7 +144,8 @@ class Propagation:
         copies = self._copies_of(value)
         if placement not in copies:
             alike = self._copy_like(value, placement)
-            source, name = alike or next(iter(copies)), f"{reader}/layout"
+            source = alike or next(iter(copies))
+            name = f"{reader}/layout" if reader else "layout"
             if not alike and value not in self._constants:
                 note(name, reason)
             with ir.Location.name(name):

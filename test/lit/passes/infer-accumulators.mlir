@@ -1,0 +1,62 @@
+// RUN: convoy-opt %s --convoy-infer-accumulators --split-input-file --verify-diagnostics | FileCheck %s
+
+// 255 * (64 + 64) = 32640 fits 16 bits.
+// CHECK-LABEL: @narrow(
+// CHECK: accumulator = "i16"
+func.func @narrow(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<64> : tensor<1x2x1x1xi8>} : () -> tensor<1x2x1x1xi8>
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32> loc("c")
+  return %1 : tensor<1x1x4x4xi32>
+}
+
+// -----
+
+// 255 * (64 + 65) = 32895 does not.
+// CHECK-LABEL: @wide(
+// CHECK: accumulator = "i32"
+func.func @wide(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<[[[[64]], [[65]]]]> : tensor<1x2x1x1xi8>} : () -> tensor<1x2x1x1xi8>
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32> loc("c")
+  return %1 : tensor<1x1x4x4xi32>
+}
+
+// -----
+
+// Around a zero point of 128 the same weights do.
+// CHECK-LABEL: @centred(
+// CHECK: accumulator = "i16"
+func.func @centred(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<[[[[64]], [[65]]]]> : tensor<1x2x1x1xi8>} : () -> tensor<1x2x1x1xi8>
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>, zero_point = 128 : i64} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32> loc("c")
+  return %1 : tensor<1x1x4x4xi32>
+}
+
+// -----
+
+// CHECK-LABEL: @safe_override(
+// CHECK: accumulator = "i32"
+func.func @safe_override(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<1> : tensor<1x2x1x1xi8>} : () -> tensor<1x2x1x1xi8>
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>, schedule = {accumulator = "i32"}} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32> loc("c")
+  return %1 : tensor<1x1x4x4xi32>
+}
+
+// -----
+
+// CHECK-LABEL: @float(
+// CHECK-NOT: accumulator
+// CHECK: return
+func.func @float(%arg0: tensor<1x2x4x4xf32>) -> (tensor<1x2x4x4xf32>) {
+  %0 = "convoy.constant"() {value = dense<[[[[1.000000e+00]], [[2.000000e+00]]], [[[3.000000e+00]], [[4.000000e+00]]]]> : tensor<2x2x1x1xf32>} : () -> tensor<2x2x1x1xf32>
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>} : (tensor<1x2x4x4xf32>, tensor<2x2x1x1xf32>) -> tensor<1x2x4x4xf32>
+  return %1 : tensor<1x2x4x4xf32>
+}
+
+// -----
+
+func.func @unsafe_override(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<[[[[64]], [[65]]]]> : tensor<1x2x1x1xi8>} : () -> tensor<1x2x1x1xi8>
+  // expected-error @below {{could overflow the accumulator i16: its sums can reach from 0 to 32895}}
+  %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>, schedule = {accumulator = "i16"}} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32>
+  return %1 : tensor<1x1x4x4xi32>
+}
