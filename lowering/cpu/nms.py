@@ -8,13 +8,13 @@ from typing import NamedTuple
 from convoy.dialect.ops import Nms
 from convoy.dialect.types import BOOL, F32, I32, I64, TensorType, ceil_div, shape_of
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
-from convoy.lowering.cpu.tournament import Tournament, ordered_key
+from convoy.lowering.cpu.tournament import Tournament
 from convoy.lowering.emit.control import choose, loop, only_if, while_loop
-from convoy.lowering.emit.floats import is_nan
 from convoy.lowering.emit.index import Index, vector_at
 from convoy.lowering.emit.lanes import any_lane
 from convoy.lowering.emit.memory import Cell, Tensor
-from convoy.lowering.emit.value import Val, constant, from_lanes, larger, select, smaller
+from convoy.lowering.emit.value import Val, constant, from_lanes, select, smaller
+from convoy.lowering.formulas.selection import Box, is_candidate, ordered_key
 from convoy.lowering.views import View
 
 _ROWS_WORTH_SHARING = 16_384
@@ -28,23 +28,6 @@ class _Lists(NamedTuple):
     counts: View
     starts: View
     """Each list's first row in the result."""
-
-
-class _Box(NamedTuple):
-    top: Val
-    left: Val
-    bottom: Val
-    right: Val
-    area: Val
-
-    def overlaps(self, other: _Box, threshold: Val) -> Val:
-        """Never true if either area is NaN."""
-        height = smaller(self.bottom, other.bottom) - larger(self.top, other.top)
-        width = smaller(self.right, other.right) - larger(self.left, other.left)
-        shared = height * width
-        return (smaller(height, width) > 0) & (
-            shared / (self.area + other.area - shared) > threshold
-        )
 
 
 def emit_nms(module: CpuModule, op: Nms) -> None:
@@ -79,7 +62,7 @@ def _suppress(kernel: CpuKernel, module: CpuModule, op: Nms, lists: _Lists) -> N
         kept.count.value = constant(0, I64)
         with while_loop(lambda: candidates.has_keys & (kept.count.value < limit)):
             key, index = candidates.best, candidates.take()
-            box = _read_box(boxes, image, index, op.center_point_box)
+            box = Box.read(boxes, image, index, op.center_point_box)
             for _ in only_if(~kept.overlaps(box, iou_threshold[()])):
                 place = kept.append(box)
                 kernel.tensor(lists.boxes)[number, place] = index.value().to(I32)
@@ -92,7 +75,7 @@ def _enter_candidates(
     candidates: Tournament, scores: Tensor, row: tuple[Index, Index], threshold: Val | None
 ) -> None:
     def passes(at: Index) -> Val:
-        return ~is_nan(scores[*row, at]) if threshold is None else scores[*row, at] > threshold
+        return is_candidate(scores[*row, at], threshold)
 
     candidates.fill(
         lambda at: select(passes(at), ordered_key(scores[*row, at]), candidates.nothing),
@@ -100,28 +83,18 @@ def _enter_candidates(
     )
 
 
-def _read_box(boxes: Tensor, image: Index, index: Index, is_centred: bool) -> _Box:
-    first, second = (boxes[image, index, vector_at(start, 2)] for start in (0, 2))
-    if is_centred:
-        low, high = first - second * 0.5, first + second * 0.5
-    else:  # In this order, a NaN in either corner reaches the area.
-        low, high = smaller(first, second), larger(second, first)
-    sides = high - low
-    return _Box(low.lane(0), low.lane(1), high.lane(0), high.lane(1), sides.lane(0) * sides.lane(1))
-
-
 class _KeptBoxes:
     """The boxes that one class has kept so far, with an array for each of their fields."""
 
     def __init__(self, kernel: CpuKernel, capacity: int) -> None:
         self._capacity, self._lanes = capacity, kernel.target.vector_bytes // F32.itemsize
-        self._fields = [kernel.scratch((capacity + self._lanes,), F32) for _ in _Box._fields]
+        self._fields = [kernel.scratch((capacity + self._lanes,), F32) for _ in Box._fields]
         self.count = Cell(constant(0, I64))
 
     def _vector_at(self, place: Val) -> Index:
         return vector_at(Index.from_value(place, 0, self._capacity - 1), self._lanes)
 
-    def append(self, box: _Box) -> Index:
+    def append(self, box: Box) -> Index:
         """Boxes with an area of NaN follow it, so that a whole vector can be read at the end."""
         at = self._vector_at(self.count.value)
         area = select(constant([1] + [0] * (self._lanes - 1), BOOL), box.area, math.nan)
@@ -130,11 +103,11 @@ class _KeptBoxes:
         self.count.value += 1
         return at.lane(0)
 
-    def overlaps(self, box: _Box, threshold: Val) -> Val:
+    def overlaps(self, box: Box, threshold: Val) -> Val:
         place, found = Cell(constant(0, I64)), Cell(constant(0, BOOL))
         with while_loop(lambda: (place.value < self.count.value) & ~found.value):
             at = self._vector_at(place.value)
-            others = _Box(*(field[at,] for field in self._fields))
+            others = Box(*(field[at,] for field in self._fields))
             found.value = any_lane(others.overlaps(box, threshold))
             place.value += self._lanes
         return found.value

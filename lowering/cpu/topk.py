@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from convoy.dialect.ops import TopK
-from convoy.dialect.types import I64, highest, shape_of, with_extent
+from convoy.dialect.types import I64, shape_of, with_extent
 from convoy.lowering.cpu.module import CpuModule
-from convoy.lowering.cpu.tournament import Tournament, key_dtype, ordered_key
+from convoy.lowering.cpu.tournament import Tournament
 from convoy.lowering.emit.control import choose, loop, while_loop
-from convoy.lowering.emit.floats import is_nan
 from convoy.lowering.emit.index import Index, unravel
 from convoy.lowering.emit.memory import Cell, Tensor
-from convoy.lowering.emit.value import Val, constant, select
+from convoy.lowering.emit.value import Val, constant
+from convoy.lowering.formulas.selection import key_dtype, top_k_key
 
 _WORTH_SHARING = 16_384  # Elements read, where taking one out counts as much as reading 100.
 
@@ -40,11 +40,7 @@ def _select_row(
     op: TopK, tournament: Tournament, source: Tensor, values: Tensor, indices: Tensor
 ) -> None:
     def key(at: Index) -> Val:
-        x = source[at,]
-        ordered = ordered_key(x)
-        if x.dtype.kind == "f":
-            ordered = select(is_nan(x), highest(ordered.dtype) - 1, ordered)
-        return ordered if op.largest else ~ordered
+        return top_k_key(source[at,], op.largest)
 
     def position(value: Val) -> Index:
         return Index.from_value(value, 0, source.shape[0] - 1)

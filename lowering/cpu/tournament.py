@@ -11,28 +11,14 @@ from collections.abc import Callable
 
 from mlir.dialects import llvm
 
-from convoy.dialect.types import F64, I32, I64, U32, U64, DType, ceil_div, highest, lowest, round_up
+from convoy.dialect.types import I32, DType, ceil_div, lowest, round_up
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import choose, loop, tiles
-from convoy.lowering.emit.floats import bits
 from convoy.lowering.emit.index import Condition, Index, vector_at
 from convoy.lowering.emit.lanes import fold_lanes, joined
 from convoy.lowering.emit.value import Val, constant, larger, register_type, select
 
 _FAN_OUT = 32
-
-
-def key_dtype(dtype: DType) -> DType:
-    return I64 if dtype in (F64, I64, U64) else I32
-
-
-def ordered_key(x: Val) -> Val:
-    """A signed integer that orders as `x` does. What NaN gives is unspecified."""
-    dtype = key_dtype(x.dtype)
-    if x.dtype.kind == "f":
-        size = bits(x) & highest(dtype)
-        return select(bits(x) < 0, -size, size)
-    return x.to(dtype) ^ lowest(dtype) if x.dtype in (U32, U64) else x.to(dtype)
 
 
 class Tournament:

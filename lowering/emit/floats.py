@@ -83,7 +83,7 @@ def to_integer(x: Val, dtype: DType) -> Val:
     limit = 2.0 ** (8 * wide.itemsize - 1)
     if dtype == U64:
         x = select(x >= limit, x - 2 * limit, x)
-    return select(magnitude(x) < limit, x, -limit).to(wide).to(dtype)
+    return select(x < limit, larger(x, -limit), -limit).to(wide).to(dtype)
 
 
 _EXPONENT_GAP = (127 - 15) << 23  # Between the biases of float32 and float16.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from convoy.dialect.layout import Layout
@@ -26,7 +27,14 @@ class Logical:
         self.dtype = stored.dtype
 
     def __getitem__(self, indices: Indices) -> Val:
-        return self.stored[in_layout(self.layout, self.letters, [Index.of(i) for i in indices])]
+        return self.stored[self.in_memory(indices)]
+
+    def in_memory(self, indices: Indices) -> list[Index]:
+        return in_layout(self.layout, self.letters, [Index.of(each) for each in indices])
+
+    @property
+    def hides_padding(self) -> bool:
+        return math.prod(self.shape) < math.prod(self.stored.shape)
 
 
 def from_layout(layout: Layout, letters: str, at: Coordinates) -> list[Index]:

@@ -13,6 +13,7 @@ from convoy.lowering.cpu.nests.tiling import Estimate, Tiling, candidates, estim
 from convoy.lowering.target import CpuTarget
 
 _ROWS = 4
+_LONG_CODE = 8  # Instructions, most of which wait for the one before.
 _BLOCK_SIDE = 64  # Elements along each side of a block that two tiled axes walk in the cache.
 
 # In estimated instructions. Waking other threads takes a few microseconds.
@@ -95,7 +96,7 @@ def _widened(space: Space, tiling: Tiling, rows: Axis | None, target: CpuTarget)
     elif axis in space.taps:
         factor = 4 if axis.extent >= 16 * lanes else 1
     else:
-        factor = 4 if space.taps else 2
+        factor = 4 if space.taps or space.finish.instructions >= _LONG_CODE else 2
     return replace(tiling, sizes={axis: min(lanes * factor, axis.extent)})
 
 
