@@ -36,6 +36,8 @@ class Atom:
     age: tuple[int, ...] = field(default_factory=lambda: (next(_SERIALS),))
     division: tuple[Index, int] | None = None
     """The dividend and the divisor, if this is a quotient."""
+    is_stretch: bool = False
+    """Whether each lane holds the same as the one before it, or one more."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,19 @@ class Index:
     @property
     def has_vector_atom(self) -> bool:
         return any(atom.lanes > 1 for atom, _ in self.terms)
+
+    @property
+    def stretch(self) -> Atom | None:
+        """The atom that alone makes the lanes differ, if it is a stretch."""
+        varying = [term for term in self.terms if term[0].lanes > 1]
+        if (
+            len(varying) == 1
+            and varying[0][0].is_stretch
+            and varying[0][1] == 1
+            and not self.spread
+        ):
+            return varying[0][0]
+        return None
 
     @property
     def offsets(self) -> list[int]:

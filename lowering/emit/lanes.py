@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 
-from mlir.dialects import vector
+from mlir.dialects import llvm, vector
 
 from convoy.dialect.types import BOOL
 from convoy.lowering.emit.value import Val, from_lanes, register_type
@@ -40,6 +40,12 @@ def _widened(value: Val, lanes: int) -> Val:
     if value.lanes == 1:
         return value.splat(lanes)
     return value.shuffle([*range(value.lanes), *[-1] * (lanes - value.lanes)])
+
+
+def permuted(value: Val, picks: Val) -> Val:
+    """A shuffle whose lane numbers are known only at run time. x86 has one instruction for it."""
+    numbers = (picks.lane(lane).ir for lane in range(picks.lanes))
+    return from_lanes([Val(llvm.extractelement(value.ir, each), value.dtype) for each in numbers])
 
 
 def fold_lanes(

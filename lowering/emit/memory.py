@@ -15,7 +15,7 @@ from convoy.dialect.types import BOOL, I32, U8, DType, Shape, dense_strides
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
 from convoy.lowering.emit.index import Index, IndexLike, all_of, linear, unravel, vector_at
-from convoy.lowering.emit.lanes import consecutive_lanes, covering_runs, picked
+from convoy.lowering.emit.lanes import consecutive_lanes, covering_runs, permuted, picked
 from convoy.lowering.emit.value import Val, constant, from_lanes, register_type, select
 
 Indices: TypeAlias = Sequence[IndexLike]
@@ -77,6 +77,11 @@ class Pointer:
                 llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
             )
         origin = replace(self, offset=Index())
+        if atom := at.stretch:
+            width, places = min(lanes, atom.high - atom.low + 1), Index.from_atom(atom)
+            first = places.lane(0).at_most(atom.high - width + 1)
+            window = origin.load(vector_at(at - places + first, width))
+            return permuted(window, places.value().to(I32) - first.value().to(I32))
         if at.has_vector_atom:
             return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
         runs = covering_runs(at.spread)

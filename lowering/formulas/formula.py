@@ -97,6 +97,10 @@ class Operands(ABC):
     def multiply_add(self, a: Val, b: Val, total: Val) -> Val:
         return fma(a, b, total)
 
+    def look_up_byte(self, table: Source, index: Index) -> Val:
+        """An element of a table of 256 bytes."""
+        return table[index,]
+
     def padded(self, source: Source, at: Coordinates, fill: Val | float) -> Val:
         """The element, or `fill` where `at` lies outside."""
         for index, extent in zip(at, source.shape, strict=True):

@@ -52,6 +52,8 @@ def _pays(op: Op, reader: Op) -> bool:
     size, reads = type_of(op.result).size, _reads(reader, op.result)
     if isinstance(op, _GATHERS) and not isinstance(reader, ops.Elementwise | ops.Reduce):
         return False
+    if _copies(op, op.operands[0]) > 2 and isinstance(reader, ops.Transpose | ops.LayoutTransform):
+        return False  # Each of its reads would have to be transposed.
     return 0 < reads <= size
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convoy.dialect import ops
-from convoy.dialect.types import F32, Value, dense_strides, shape_of
+from convoy.dialect.types import F32, I8, U8, Value, dense_strides, shape_of
 from convoy.lowering.emit.index import Index, linear
 from convoy.lowering.emit.memory import Source, broadcast_indices
 from convoy.lowering.emit.value import Val, constant, select
@@ -137,6 +137,8 @@ def gather(op: ops.Gather, operands: Operands) -> Element:
 
     def element(at: Coordinates) -> Val:
         index = indices.read(at[first:end], source.shape[first])
+        if source.shape == (256,) and source.dtype in (I8, U8):
+            return operands.look_up_byte(source, index)
         return _gathered(source, [*at[:first], index, *at[end:]])
 
     return element

@@ -5,13 +5,19 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convoy.dialect.types import I32, Array
-from convoy.lowering.emit.index import Index
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.index import Atom, Index
 from convoy.lowering.emit.memory import Source
 from convoy.lowering.formulas.formula import Operands
 
 _REPEATS = (1, 2, 4, 8, 16, 32)  # Those that line up with vectors.
+
+
+def _creeps(numbers: ArrayLike) -> bool:
+    return bool(np.isin(np.diff(numbers), (0, 1)).all())
 
 
 class IndexTable:
@@ -21,18 +27,27 @@ class IndexTable:
         self._entries = entries.ravel()
         self._operands = operands
         self._low, self._high = int(entries.min()), int(entries.max())
+        self._creeps = _creeps(self._entries)
 
     def __getitem__(self, position: Index) -> Index:
         if not position.terms:
             return Index.per_lane(self._entries[position.offsets])
         if self._line is None:
-            self._operands.note_regular(position, range(0))
-            return Index.from_value(self._stored[position,], self._low, self._high)
+            return self._read(position)
         slope, offset, repeat = self._line
         on_line = (np.arange(len(self._entries)) * slope + offset) // repeat == self._entries
         first, last = np.flatnonzero(on_line)[[0, -1]]
         self._operands.note_regular(position, range(first, last + 1))
         return ((position * slope + offset) // repeat).at_least(self._low).at_most(self._high)
+
+    def _read(self, position: Index) -> Index:
+        if not self._creeps:
+            self._operands.note_regular(position, range(0))
+        found = self._stored[position,].to(scope.index_dtype())
+        is_stretch = self._creeps and not position.has_vector_atom and _creeps(position.offsets)
+        return Index.from_atom(
+            Atom(lambda: found, self._low, self._high, found.lanes, is_stretch=is_stretch)
+        )
 
     @functools.cached_property
     def _stored(self) -> Source:

@@ -12,6 +12,7 @@ from convoy.dialect.op import Op
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.types import Value, dense_strides
 from convoy.lowering.cpu.module import CpuModule
+from convoy.lowering.cpu.nests.lookup import CpuOperands
 from convoy.lowering.cpu.nests.loops import emit_nest
 from convoy.lowering.cpu.nests.plan import plan_nest
 from convoy.lowering.cpu.nests.probe import Recipe, probing
@@ -63,5 +64,5 @@ def _emit(
     with probing(module, recipe, result, inlined) as probe:
         plan = plan_nest(probe, module.target)
     with module.kernel(layers, f"{kind} {plan}", flops_per_tap * plan.space.size) as kernel:
-        formula = recipe(KernelOperands(kernel, module.placement, inlined))
+        formula = recipe(CpuOperands(kernel, module.placement, inlined))
         emit_nest(kernel, plan, formula.simplified(), kernel.tensor(result))

@@ -105,7 +105,7 @@ class _Fold:
         def trip(number: Index, totals: Totals) -> Totals:
             return self._over(inner, {**outer, axis: vector_at(number * width, width)}, totals)
 
-        if not inner and axis.extent <= MAX_UNROLLED_TAPS:
+        if not inner and self._trips(axis) <= MAX_UNROLLED_TAPS:
             for number in range(self._trips(axis)):
                 state = trip(Index.of(number), state)
         else:

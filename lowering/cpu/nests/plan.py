@@ -73,7 +73,7 @@ def _natural_lanes(probe: Probe, space: Space, target: CpuTarget) -> int:
     is_movement = not space.taps and not space.finish.instructions
     is_uniform = all(each.dtype.itemsize == itemsize for each in (probe.result, *reads))
     is_short = space.step.instructions + space.finish.instructions <= 2
-    fills = is_movement or (is_uniform and is_short)
+    fills = is_movement or space.finish.looks_up_bytes or (is_uniform and is_short)
     return target.vector_bytes // (itemsize if fills else max(itemsize, 4))
 
 

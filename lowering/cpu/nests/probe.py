@@ -37,6 +37,7 @@ class Access(NamedTuple):
 class Trace:
     reads: list[Access] = field(default_factory=list)
     instructions: int = 0
+    looks_up_bytes: bool = False
     irregular: list[tuple[Index, range]] = field(default_factory=list)
     """The indices that may leave the span in which they are regular."""
 
@@ -82,6 +83,10 @@ class Probe(KernelOperands):
 
     def check_index(self, is_out_of_range: Val) -> None:
         self.trace.instructions += 4
+
+    def look_up_byte(self, table: Source, index: Index) -> Val:
+        self.trace.looks_up_bytes = True
+        return constant(0, table.dtype, index.lanes)
 
     def padded(self, source: Source, at: Coordinates, fill: Val | float) -> Val:
         """Read as if far from the edges."""

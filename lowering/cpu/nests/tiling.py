@@ -127,6 +127,8 @@ def _transfers(elements: int, access: Access, vector_bytes: int) -> int:
 
 def _read_cost(access: Access, vector_bytes: int) -> float:
     offset = access.offset
+    if offset.stretch:
+        return 6
     if offset.has_vector_atom:
         return 4 * offset.lanes
     runs = covering_runs(offset.offsets)

@@ -1,0 +1,64 @@
+"""Tables of 256 bytes, looked up with byte shuffles: a whole register an instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from convoy.dialect.types import I8, U8, Value
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.lanes import joined
+from convoy.lowering.emit.memory import Source
+from convoy.lowering.emit.value import Val, intrinsic, select
+from convoy.lowering.formulas.fusion import KernelOperands
+from convoy.lowering.placement import Placement
+
+_ROW = 16  # The bytes that one shuffle can pick from.
+
+
+class CpuOperands(KernelOperands):
+    def __init__(self, kernel: CpuKernel, placement: Placement, inlined: Collection[Value]) -> None:
+        super().__init__(kernel, placement, inlined)
+        self.target = kernel.target
+
+    def look_up_byte(self, table: Source, index: Index) -> Val:
+        features, lanes = self.target.features, index.lanes
+        if self.target.arch == "aarch64":
+            width, look_up = _ROW, _with_neon
+        else:
+            width, look_up = 2 * _ROW if "avx2" in features else _ROW, _with_pshufb
+        if 2 * lanes < width or (look_up is _with_pshufb and "ssse3" not in features):
+            return super().look_up_byte(table, index)
+        rows = [table[vector_at(start, _ROW),].to(U8) for start in range(0, 256, _ROW)]
+        codes = index.value().to(U8)
+        parts = [
+            look_up(rows, codes.shuffle([min(first + lane, lanes - 1) for lane in range(width)]))
+            for first in range(0, lanes, width)
+        ]
+        return joined(parts).shuffle(range(lanes)).to(table.dtype)
+
+
+def _with_pshufb(rows: list[Val], codes: Val) -> Val:
+    """A shuffle gives 0 where the top bit is set, so two cover it. The other three bits select."""
+    name = "llvm.x86.ssse3.pshuf.b.128" if codes.lanes == _ROW else "llvm.x86.avx2.pshuf.b"
+
+    def shuffled(row: Val, picks: Val) -> Val:
+        repeated = row.shuffle([lane % _ROW for lane in range(codes.lanes)])
+        return intrinsic(name, U8, codes.lanes, repeated, picks)
+
+    def among(first: int, bit: int) -> Val:
+        if bit < 4:
+            return shuffled(rows[first], codes) | shuffled(rows[first + 8], codes ^ 0x80)
+        low, high = among(first, bit - 1), among(first + (1 << bit - 4), bit - 1)
+        return select((codes << 7 - bit).to(I8) < 0, high, low)
+
+    return among(0, 6)
+
+
+def _with_neon(rows: list[Val], codes: Val) -> Val:
+    """Each instruction covers four rows, and leaves the lanes alone whose codes lie outside."""
+    found = intrinsic("llvm.aarch64.neon.tbl4", U8, _ROW, *rows[:4], codes)
+    for first in (4, 8, 12):
+        arguments = found, *rows[first : first + 4], codes - first * _ROW
+        found = intrinsic("llvm.aarch64.neon.tbx4", U8, _ROW, *arguments)
+    return found
