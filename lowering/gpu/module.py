@@ -94,7 +94,9 @@ class GpuKernel(Kernel):
     def shared(self, shape: Shape, dtype: DType) -> Tensor:
         """Uninitialised memory of the block. It starts in the first bank."""
         start = round_up(self._shared_in_use, _SHARED_ALIGN)
-        self._shared_in_use = start + math.prod(shape) * dtype.itemsize
+        # LLVM may widen an aligned load past the last element.
+        size = round_up(math.prod(shape) * dtype.itemsize, WIDEST_ACCESS_BYTES)
+        self._shared_in_use = start + size
         self.shared_bytes = max(self.shared_bytes, self._shared_in_use)
         base = scope.at_entry(
             _SHARED_SYMBOL,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from mlir.dialects import gpu
+from mlir.dialects import gpu, llvm
 
 from convoy.dialect.types import F32, I32, Shape, ceil_div
 from convoy.lowering.emit import scope
@@ -23,7 +24,14 @@ Combine: TypeAlias = Callable[[list[Val], list[Val]], Sequence[Val]]
 
 
 def barrier() -> None:
+    """Wait for the block's threads.
+
+    LLVM merges equal code before a loop and at its end, barriers included, and may then peel the
+    loop for some lanes only. A comment of its own in the PTX makes each barrier unequal.
+    """
     gpu.barrier()
+    number = next(scope.at_entry("barrier numbers", itertools.count))
+    llvm.inline_asm(None, [], f"// barrier {number}", "", has_side_effects=True)
 
 
 def pinned(index: Index) -> Index:

@@ -1,0 +1,157 @@
+"""Each algorithm against the interpreter, over shapes and knobs drawn with fixed seeds."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from convoy.dialect import ops
+from convoy.dialect.expr import Expr
+from convoy.dialect.schedule import Schedule
+from convoy.dialect.types import F32, I8, I16, I32, U8
+from convoy.lowering.gpu.scheduling import ALGORITHMS, workload_of
+from convoy.lowering.target import resolve_target
+from support.gpu import Run, check_convs, conv_graph
+from support.layers import ConvCase
+from support.op_batch import Batch
+
+POINTWISE = {"kernel": (1, 1), "pads": (0, 0, 0, 0)}
+
+
+def random_case(rng, dtypes, **fixed):
+    dtype, kernel = rng.choice(dtypes), rng.choice([(1, 1), (3, 3), (3, 3), (2, 5)])
+    case = ConvCase(
+        batch=rng.choice([1, 1, 3]),
+        size=rng.choice([(5, 7), (8, 12), (1, 18)]),
+        inputs=rng.choice([3, 6, 16, 40, 64]),
+        outputs=rng.choice([1, 6, 16, 44]),
+        groups=rng.choice([1, 1, 1, 2]),
+        kernel=kernel,
+        strides=rng.choice([(1, 1), (1, 1), (2, 2), (1, 3)]),
+        dilations=rng.choice([(1, 1), (1, 1), (2, 1)]),
+        pads=tuple(rng.randrange(size) for size in kernel * 2),
+        transposed=rng.random() < 0.15,
+        layout=rng.choice(["NHWC", "NHWC", "NCHW4c", "NCHW4c", "NCHW8c", "NCHW"]),
+        residual=rng.random() < 0.5,
+        dtype=dtype,
+        zero_point=0 if dtype == F32 else rng.choice([0, 101]),
+    )
+    return replace(case, dilations=(1, 1) if case.transposed else case.dilations, **fixed).made_valid()
+
+
+def with_random_knobs(rng, case, name, sm, precision):
+    """Start from a proposal, and make every random change that leaves it valid."""
+    graph, _ = conv_graph([case])
+    with graph:
+        (op,) = (op for op in graph.main.ops() if isinstance(op, ops.Convolution))
+        workload = workload_of(op, resolve_target(f"cuda:sm_{sm}"), precision)
+    algorithm = ALGORITHMS[name]
+    setting = rng.choice([each for each in algorithm.proposals(workload) if not each.fault(workload)])
+    for knob, values in rng.sample(list(algorithm.CHOICES.items()), len(algorithm.CHOICES)):
+        changed = replace(setting, **{knob: rng.choice(values[:4])})
+        setting = setting if changed.fault(workload) else changed
+    return replace(case, schedule=dict(setting.schedule))
+
+
+def check_sampled(name, dtypes, sm, precision, seed, count, **fixed):
+    rng = random.Random(seed)
+    cases = [random_case(rng, dtypes, **fixed) for _ in range(count)]
+    check_convs([with_random_knobs(rng, each, name, sm, precision) for each in cases], sm, precision)
+
+
+SAMPLED = [
+    ("dp4a", (I8, U8), 61, "f32"),
+    ("dp4a", (I8, U8), 86, "f32"),
+    ("tensor_core", (I8, U8), 80, "f32"),
+    ("tensor_core", (F32,), 89, "tf32"),
+    ("tensor_core", (F32,), 90, "f16"),
+    ("tiled", (F32, U8), 75, "f32"),
+    ("tiled", (F32, I8), 80, "f32"),
+]
+
+
+@pytest.mark.parametrize(("name", "dtypes", "sm", "precision"), SAMPLED)
+def test_sampled_knobs(name, dtypes, sm, precision):
+    check_sampled(name, dtypes, sm, precision, seed=sm, count=4)
+
+
+def test_sampled_depthwise():
+    for outputs in (1, 2):
+        sizes = {"inputs": 1, "outputs": outputs, "groups": 12}
+        check_sampled("depthwise", (F32, U8), 80, "f32", seed=outputs, count=4, **sizes)
+
+
+def test_sampled_matvec():
+    sizes = {"size": (1, 1), "transposed": False, **POINTWISE}
+    check_sampled("matvec", (F32, U8), 80, "f32", seed=0, count=5, **sizes)
+
+
+def test_integer_sums_are_exact_at_the_extremes():
+    extreme = ConvCase(inputs=128, outputs=8, size=(3, 4), dtype=U8, extreme_weight=-128)
+    check_convs(
+        [
+            *(replace(extreme, schedule={"algorithm": name}) for name in ("dp4a", "tensor_core")),
+            replace(extreme, weight_dtype=U8, extreme_weight=255, zero_point=255),
+            replace(extreme, weight_dtype=I16, zero_point=3, schedule={"algorithm": "tiled"}),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "sm", "precision", "algorithm"),
+    [
+        (ConvCase(), 80, "f32", "tiled"),
+        (ConvCase(), 61, "f32", "tiled"),
+        (ConvCase(), 80, "tf32", "tensor_core"),
+        (ConvCase(), 90, "f16", "tensor_core"),
+        (ConvCase(dtype=U8, zero_point=9), 86, "f32", "tensor_core"),
+        (ConvCase(dtype=I8), 75, "f32", "dp4a"),
+        (ConvCase(dtype=I8, layout="NCHW4c"), 80, "f32", "dp4a"),
+    ],
+)
+def test_default_kernels_are_coalesced_and_free_of_bank_conflicts(case, sm, precision, algorithm):
+    layer = replace(case, size=(16, 16), inputs=64, outputs=64)
+    run = check_convs([layer, replace(layer, inputs=128, **POINTWISE)], sm, precision)
+    for step in map(run.main_step, ("layer0", "layer1")):
+        assert step.algorithm.split()[0] == algorithm
+        assert step.counters.shared_requests > 0
+        assert step.counters.bank_conflicts == 0
+        assert step.counters.coalescing > 0.75
+        assert (step.counters.matrix_instructions > 0) == (algorithm == "tensor_core")
+
+
+def test_matmuls_with_batches_and_variable_weights():
+    with Batch() as batch:
+        for left, right in [
+            (batch.random((2, 3, 19, 10)), batch.random((1, 3, 10, 21))),
+            (batch.random((1, 9, 16)), batch.constant((4, 16, 8))),
+            (batch.random((2, 5, 33)), batch.constant((33, 7))),
+            (batch.random((20, 12), U8), batch.random((12, 9), I8)),
+            (batch.random((2, 700)), batch.random((700, 5))),
+        ]:
+            batch.expect(ops.MatMul(left, right), atol=1e-4)
+        bias, extra = batch.random((9,), I32), batch.random((20, 1), I32)
+        left, right = batch.random((20, 12), I8), batch.constant((12, 9), I8)
+        fused = {"extras": (extra,), "epilogue": Expr.parse("max(x0, x1)"), "zero_point": -7}
+        batch.expect(ops.MatMul(left, right, bias, **fused, schedule=Schedule(splits=2)))
+    run = Run(batch.graph, batch.inputs)
+    batch.check(lambda graph, inputs: run.outputs)
+    taken = [step.algorithm.split()[0] for step in run.steps if step.flops]
+    assert taken == [*["tiled"] * 3, "tensor_core", "matvec", "tensor_core"]
+
+
+def test_an_input_that_is_not_aligned_is_copied_first():
+    with Batch() as batch:
+        shifted = ops.Slice(batch.random((24, 40)), (0, 1), (1, 1), (24, 32)).build()
+        batch.expect(ops.MatMul(shifted, batch.constant((32, 16))), atol=1e-4)
+    run = Run(batch.graph, batch.inputs)
+    batch.check(lambda graph, inputs: run.outputs)
+    assert [step.algorithm.split()[0] for step in run.steps] == ["pack", "tiled"]
+
+
+def test_nan_stays_in_the_pixels_that_see_it():
+    graph, inputs = conv_graph([ConvCase(inputs=5, outputs=8, size=(6, 6))])
+    inputs["x0"][0, 0, 0, 0] = np.nan
+    poisoned = np.isnan(Run(graph, inputs).outputs["y0"]).all(axis=-1)[0]
+    assert np.argwhere(poisoned).tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
