@@ -1,5 +1,4 @@
 /* A context: the arena and the threads with which a CPU library runs. */
-#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
@@ -27,38 +26,6 @@ static uint64_t round_up(uint64_t number, uint64_t power_of_two) {
   return (number + power_of_two - 1) & -power_of_two;
 }
 
-static void *map(uint64_t bytes) {
-  if (bytes != (size_t)bytes) return NULL;
-  void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return memory == MAP_FAILED ? NULL : memory;
-}
-
-/* Asks for huge pages in `bytes` of a mapping that is one huge page longer, and says where. */
-static char *huge_part(void *mapping, size_t bytes) {
-  char *start = (char *)(uintptr_t)round_up((uintptr_t)mapping, HUGE_PAGE);
-  madvise(start, bytes, MADV_HUGEPAGE);
-  return start;
-}
-
-/* Every run streams all the weights, and small pages make that miss the TLB every 4 KiB. So a
- * read-only copy on huge pages takes their place, in one step that a running kernel can't see. */
-static void move_weights_to_huge_pages(void) {
-  static atomic_flag moved;
-  uintptr_t start = round_up((uintptr_t)convoy_weights, HUGE_PAGE);
-  uintptr_t end = ((uintptr_t)convoy_weights + convoy_plan.weights_bytes) & -HUGE_PAGE;
-  if (sizeof(void *) < 8 || end <= start || atomic_flag_test_and_set(&moved)) return;
-  size_t bytes = end - start;
-  char *mapping = map(bytes + HUGE_PAGE);
-  if (!mapping) return;
-  char *copy = huge_part(mapping, bytes);
-  if (copy > mapping) munmap(mapping, copy - mapping);
-  munmap(copy + bytes, mapping + HUGE_PAGE - copy);
-  memcpy(copy, (void *)start, bytes);
-  if (mprotect(copy, bytes, PROT_READ) != 0 ||
-      mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
-    munmap(copy, bytes);
-}
-
 static void run_chunk(void *owner, int thread, struct chunk chunk) {
   struct context *context = owner;
   char *scratch = thread == 0 ? context->arena + convoy_plan.steps[chunk.job].scratch_offset
@@ -76,10 +43,16 @@ static struct context *allocate(int threads) {
   int is_huge = bytes >= HUGE_PAGE / 4;
   if (is_huge) bytes = round_up(bytes, HUGE_PAGE);
   uint64_t mapping_bytes = is_huge ? bytes + HUGE_PAGE : bytes;
-  char *mapping = map(mapping_bytes);
-  if (!mapping) return NULL;
+  if (mapping_bytes != (size_t)mapping_bytes) return NULL;
+  void *mapping =
+      mmap(NULL, mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return NULL;
 
-  struct context *context = (struct context *)(is_huge ? huge_part(mapping, bytes) : mapping);
+  struct context *context = mapping;
+  if (is_huge) {
+    context = (void *)(uintptr_t)round_up((uintptr_t)mapping, HUGE_PAGE);
+    madvise(context, bytes, MADV_HUGEPAGE);
+  }
   context->mapping = mapping;
   context->mapping_bytes = mapping_bytes;
   context->arena = (char *)context + head_bytes;
@@ -99,7 +72,6 @@ int PUBLIC(create)(struct context **out, int threads) {
 
   struct context *context = allocate(threads);
   if (!context) return CONVOY_OUT_OF_MEMORY;
-  move_weights_to_huge_pages();
   pool_start(&context->pool, context->slots, threads, run_chunk, context);
   *out = context;
   return CONVOY_OK;

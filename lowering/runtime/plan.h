@@ -16,7 +16,6 @@ struct step {
 struct plan {
   uint64_t arena_bytes;
   uint64_t scratch_bytes;
-  uint64_t weights_bytes;
   uint32_t cpu_features;
   int32_t step_count;
   int32_t input_count;
@@ -25,7 +24,6 @@ struct plan {
 };
 
 extern HIDDEN const struct plan convoy_plan;
-extern HIDDEN const char convoy_weights[];
 extern HIDDEN const char convoy_signature[];
 /* The element size of each input, then of each output. 0 marks an empty tensor. */
 extern HIDDEN const uint8_t convoy_alignments[];

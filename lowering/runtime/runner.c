@@ -97,9 +97,11 @@ static void *find_import(const char *name) {
   static const struct {
     const char *name;
     void *address;
-  } imports[] = {IMPORT(memcpy),    IMPORT(memmove),       IMPORT(memset),        IMPORT(mmap),
-                 IMPORT(mremap),    IMPORT(munmap),        IMPORT(mprotect),      IMPORT(madvise),
-                 IMPORT(getauxval), IMPORT(clock_gettime), IMPORT(pthread_create), IMPORT(syscall)};
+  } imports[] = {
+      IMPORT(memcpy),  IMPORT(memmove),   IMPORT(memset),        IMPORT(mmap),
+      IMPORT(munmap),  IMPORT(madvise),   IMPORT(clock_gettime), IMPORT(pthread_create),
+      IMPORT(syscall), IMPORT(getauxval),
+  };
   for (unsigned i = 0; i < sizeof imports / sizeof *imports; i++)
     for (const char *a = name, *b = imports[i].name; *a == *b; a++, b++)
       if (!*a) return imports[i].address;
@@ -118,7 +120,8 @@ static void relocate(char *base, const char *file) {
     const relocation *first = (const void *)(file + table->sh_offset);
     for (const relocation *entry = first; entry < first + table->sh_size / sizeof *first; entry++) {
       uintptr_t *place = (uintptr_t *)(base + entry->r_offset);
-      char *target = SYMBOL_OF(entry) ? find_import(names + symbols[SYMBOL_OF(entry)].st_name) : base;
+      size_t symbol = SYMBOL_OF(entry);
+      char *target = symbol ? find_import(names + symbols[symbol].st_name) : base;
       *place = (uintptr_t)target + ADDEND_OF(entry, place);
     }
   }

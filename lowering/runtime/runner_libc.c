@@ -75,17 +75,15 @@ void *mmap(void *address, size_t size, int protection, int flags, int file, off_
   return (void *)syscall(__NR_mmap, address, size, protection, flags, file, offset);
 }
 
-void *mremap(void *address, size_t size, size_t new_size, int flags, ...) {
-  va_list arguments;
-  va_start(arguments, flags);
-  void *new_address = va_arg(arguments, void *);
-  va_end(arguments);
-  return (void *)syscall(__NR_mremap, address, size, new_size, flags, new_address);
+int munmap(void *address, size_t size) { return syscall(__NR_munmap, address, size); }
+
+int mprotect(void *address, size_t size, int protection) {
+  return syscall(__NR_mprotect, address, size, protection);
 }
 
-int munmap(void *address, size_t size) { return syscall(__NR_munmap, address, size); }
-int mprotect(void *address, size_t size, int to) { return syscall(__NR_mprotect, address, size, to); }
-int madvise(void *address, size_t size, int hint) { return syscall(__NR_madvise, address, size, hint); }
+int madvise(void *address, size_t size, int advice) {
+  return syscall(__NR_madvise, address, size, advice);
+}
 
 int clock_gettime(clockid_t clock, struct timespec *now) {
   return syscall(__NR_clock_gettime, clock, now);

@@ -37,7 +37,7 @@ class CacheSlot:
         self._key = None
         if not _runs_user_code(options):
             # The compile itself says better what is wrong with a source that cannot be read.
-            with suppress(OSError, ValueError):
+            with suppress(Exception):
                 self._key = self._make_key(source, options)
 
     def fetch(self) -> Library | None:
@@ -75,7 +75,7 @@ class CacheSlot:
             self._folder = Path(source).absolute().parent
             model = [Path(source).suffix, self._digest(Path(source))]
         elif hasattr(source, "SerializeToString"):
-            model = ["proto", hashlib.sha256(_serialised(source)).hexdigest()]
+            model = ["proto", hashlib.sha256(source.SerializeToString()).hexdigest()]
         else:
             raise ValueError("not a model")
         choices = {
@@ -96,15 +96,6 @@ class CacheSlot:
             raise ValueError("a pipe can be read only once")
         self._files.append(path.absolute())
         return cache.file_digest(path)
-
-
-def _serialised(message: Any) -> bytes:
-    from google.protobuf.message import EncodeError
-
-    try:
-        return bytes(message.SerializeToString(deterministic=True))
-    except EncodeError:
-        raise ValueError("over protobuf's limit of 2 GiB") from None
 
 
 def _runs_user_code(options: Options) -> bool:

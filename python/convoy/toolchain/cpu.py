@@ -15,7 +15,7 @@ from convoy.toolchain.linker import Objects
 
 LIBC_IMPORTS = (
     *MEMORY_FUNCTIONS,
-    *("mmap", "mremap", "munmap", "mprotect", "madvise"),
+    *("mmap", "munmap", "madvise"),
     *("pthread_create", "pthread_join", "syscall", "clock_gettime", "getauxval"),
 )
 """All that a CPU library takes from libc. The runner for boards defines the same."""
@@ -39,9 +39,9 @@ def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Li
 def _tables(program: CpuProgram, signature: Signature, target: CpuTarget) -> dict[str, bytes]:
     """The data that runtime/plan.h declares."""
     features = sum(1 << FEATURES[target.arch].index(name) for name in target.features)
-    sizes = (program.arena_bytes, program.scratch_bytes, program.weights.size)
+    sizes = (program.arena_bytes, program.scratch_bytes)
     counts = (len(program.steps), len(signature.inputs), len(signature.output_buffers))
-    plan = struct.pack("<3QI3i", *sizes, features, *counts)
+    plan = struct.pack("<2QI3i", *sizes, features, *counts)
     plan += b"".join(struct.pack("<Qq", step.scratch_offset, step.units) for step in program.steps)
     buffers = signature.inputs + signature.output_buffers
     alignments = bytes(tensor.dtype.itemsize if tensor.nbytes else 0 for tensor in buffers)

@@ -34,7 +34,7 @@ def rename_exports(contents: mmap.mmap, prefix: str) -> None:
     old_prefix = find_prefix(library)
     exported = library.defined(".dynsym")
     for symbol in [*library.symbols(".dynsym"), *library.symbols(".symtab")]:
-        if symbol.name not in exported:
+        if not symbol.is_global or symbol.name not in exported:
             continue
         name = (prefix + symbol.name.removeprefix(old_prefix)).encode() + b"\0"
         start, old_length = symbol.name_offset, len(symbol.name)

@@ -53,7 +53,7 @@ int ${net}_run_in(void *arena, const void *const *inputs, void *const *outputs);
 
 _CUDA_FUNCTIONS = Template("""\
 /* Queues a run on a CUstream and returns. Inputs and outputs are device pointers.
- * ${net}_wait waits for the stream, and returns the first error of the runs since the last wait. */
+ * ${net}_wait waits for the stream, and returns the first error since the last wait. */
 int ${net}_run_device(${net}_context *context, const void *const *inputs, void *const *outputs,
     void *stream);
 int ${net}_wait(${net}_context *context, void *stream);""")

@@ -73,6 +73,8 @@ class Library:
     def save(self, path: Path) -> None:
         """Write a `.so` or an `.a`, and its header beside it."""
         prefix = prefix_for(path.stem)
+        if f"{prefix}_create" in self.elf.undefined(".dynsym"):
+            raise ConvoyError(f"cannot write {path}: libc has its own {prefix}_create")
         write = self._write_archive if path.suffix == ".a" else self._write_shared
         with replacing(path.with_suffix(".h")) as header, replacing(path) as library:
             header.write_text(header_text(self.signature, prefix))

@@ -11,6 +11,11 @@ from convoy.lowering.target import TRIPLES, Arch
 from convoy.toolchain.elf import Elf
 from convoy.toolchain.exports import PLACEHOLDER
 
+_SHARED_FLAGS = (
+    *("-shared", "--no-undefined", "--gc-sections", "--hash-style=sysv"),
+    *("-z", "now", "-z", "noexecstack"),
+)
+
 
 @dataclass(frozen=True)
 class Objects:
@@ -43,11 +48,7 @@ def link_shared(inputs: Sequence[Path], output: Path, *flags: str) -> None:
     """
     script = output.with_suffix(".exports")
     script.write_text(f"{{ global: {PLACEHOLDER}_*; local: *; }};")
-    run_zig(
-        *("ld.lld", "-shared", "--no-undefined", "--gc-sections", "--hash-style=sysv"),
-        *("-z", "now", "-z", "noexecstack", f"--version-script={script}", *flags),
-        *(*inputs, "-o", output),
-    )
+    run_zig("ld.lld", *_SHARED_FLAGS, f"--version-script={script}", *flags, *inputs, "-o", output)
 
 
 def link_archive(objects: Objects, weights: Path, prefix: str, folder: Path) -> Path:
@@ -85,12 +86,9 @@ def _link_member(inputs: Sequence[Path], names: dict[str, str], output: Path) ->
     """One object, with no dead code, in which only `names` are global, under their new names."""
     roots = [f"--undefined={name}" for name in sorted(names)]
     run_zig("ld.lld", "-r", "--gc-sections", *roots, *inputs, "-o", output)
-    run_llvm(
-        "llvm-objcopy",
-        *(f"--redefine-sym={old}={new}" for old, new in names.items()),
-        *(f"--keep-global-symbol={name}" for pair in names.items() for name in pair),
-        *("--wildcard", "--remove-section=.convoy.*", "--remove-section=.comment", output),
-    )
+    kept = [f"--keep-global-symbol={name}" for name in names]
+    run_llvm("llvm-objcopy", *kept, "--wildcard", "-R.convoy.*", "-R.comment", output)
+    run_llvm("llvm-objcopy", *(f"--redefine-sym={old}={new}" for old, new in names.items()), output)
     return output
 
 

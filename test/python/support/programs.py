@@ -12,7 +12,6 @@ from convoy.signature import Signature, Tensor
 from convoy.toolchain.cpu import link_cpu
 
 SIZE = 37
-HEADER_BYTES = 64
 
 _PROLOGUE = """
 #pragma GCC visibility push(hidden)

@@ -1,0 +1,165 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+import convoy
+from convoy import cache
+from convoy.api import compile_model
+from convoy.importers import import_model
+from convoy.options import Options
+from convoy.storage import save_graph
+from support.networks import scaler
+from support.processes import output_of
+
+FEEDS = scaler(1)[1]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVOY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    onnx.save(scaler(2)[0], "net.onnx")
+    return tmp_path / "cache"
+
+
+def factor_of(model):
+    return next(iter(model.run(FEEDS).values()))[0]
+
+
+def compiled(source="net.onnx", **options):
+    """Whether it was a hit, and what the model multiplies by."""
+    stages = []
+    model = compile_model(source, Options(**options), stages.append)
+    return "miss" if stages else "hit", factor_of(model)
+
+
+def test_a_hit_goes_by_contents_and_imports_no_compiler():
+    assert compiled() == ("miss", 2)
+    shutil.copy("net.onnx", "copy.onnx")
+    assert compiled("copy.onnx", threads=3) == ("hit", 2)
+    program = "import convoy, sys; convoy.compile('net.onnx'); print(*sys.modules)"
+    modules = output_of(sys.executable, "-c", program).split()
+    assert not {"mlir", "onnx", "rich", "h5py"} & set(modules)
+    onnx.save(scaler(3)[0], "net.onnx")
+    assert compiled() == ("miss", 3)
+
+
+def test_a_hit_saves_the_same_files(tmp_path):
+    for name in ("cold", "warm"):
+        model = convoy.compile("net.onnx")
+        model.save(f"{name}/net.so")
+        model.save(f"{name}/net.a")
+    for name in ("net.so", "net.a", "net.h"):
+        assert (tmp_path / "cold" / name).read_bytes() == (tmp_path / "warm" / name).read_bytes()
+
+
+def test_models_in_memory_are_cached():
+    found = [compiled(scaler(factor)[0]) for factor in (4, 4, 5)]
+    assert found == [("miss", 4), ("hit", 4), ("miss", 5)]
+
+
+def test_external_weights_are_part_of_the_key(tmp_path):
+    for name, factor in (("a", 2), ("b", 3)):
+        os.mkdir(name)
+        onnx.save(scaler(factor)[0], f"{name}/m.onnx", save_as_external_data=True, location="w")
+    assert (tmp_path / "a/m.onnx").read_bytes() == (tmp_path / "b/m.onnx").read_bytes()
+    assert [compiled("a/m.onnx"), compiled("a/m.onnx")] == [("miss", 2), ("hit", 2)]
+    assert compiled("b/m.onnx") == ("miss", 3)
+    shutil.copy("a/w", "b/w")
+    assert compiled("b/m.onnx") == ("miss", 2)
+
+
+def test_the_weights_of_a_saved_graph_are_part_of_the_key(tmp_path):
+    save_graph(import_model("net.onnx"), tmp_path / "net.mlir")
+    assert [compiled("net.mlir"), compiled("net.mlir")] == [("miss", 2), ("hit", 2)]
+    os.remove("net.safetensors")
+    with pytest.raises(convoy.ConvoyError, match="safetensors"):
+        compiled("net.mlir")
+
+
+def test_options_and_their_files_are_part_of_the_key(tmp_path):
+    compiled()
+    assert compiled(optimize="size")[0] == "miss"
+    for text, expected in (("", "miss"), ("", "hit"), ("version = 1", "miss")):
+        (tmp_path / "settings.toml").write_text(text)
+        assert compiled(config="settings.toml")[0] == expected
+
+
+def test_convoys_own_source_is_part_of_the_key(monkeypatch):
+    compiled()
+    monkeypatch.setattr(cache, "source_digest", lambda folder: "another version")
+    assert compiled()[0] == "miss"
+
+
+def test_a_users_pass_bypasses_the_cache():
+    builtin = convoy.Pipeline.default()
+    own = builtin.insert_after("fold-weights", lambda graph: None)
+    found = [compiled(pipeline=pipeline)[0] for pipeline in (builtin, builtin, own, own)]
+    assert found == ["miss", "hit", "miss", "miss"]
+
+
+def test_a_model_that_changes_during_the_compile_is_not_stored():
+    compile_model("net.onnx", Options(), lambda stage: onnx.save(scaler(3)[0], "net.onnx"))
+    onnx.save(scaler(2)[0], "net.onnx")
+    assert compiled() == ("miss", 2)
+
+
+def flip_the_middle(whole):
+    middle = whole.rindex(b"\x7fELF") + 2000
+    return whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+
+
+@pytest.mark.parametrize("damage", [lambda whole: whole[: len(whole) // 2], flip_the_middle])
+def test_a_damaged_entry_is_a_miss(folder, damage):
+    compiled()
+    entry = max(folder.iterdir(), key=lambda path: path.stat().st_size)
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiled(), compiled()] == [("miss", 2), ("hit", 2)]
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(folder):
+    folder.touch()
+    assert compiled() == ("miss", 2)
+
+
+def test_the_least_recently_used_entries_go_and_other_files_stay(folder, monkeypatch):
+    monkeypatch.setenv("CONVOY_CACHE_LIMIT_MB", "1")
+    folder.mkdir()
+    for name in ("notes.txt", ".0123456789abcdef.partial"):
+        (folder / name).write_bytes(bytes(2**21))
+        os.utime(folder / name, (0, 0))
+    keys = [cache.key_of(number) for number in range(3)]
+    for age, key in enumerate([keys[0], keys[1], keys[0], keys[2]]):
+        cache.remembered(key, lambda: bytes(400_000))
+        os.utime(folder / f"{key}.zip", (age, age))
+    assert set(os.listdir(folder)) == {"notes.txt", f"{keys[0]}.zip", f"{keys[2]}.zip"}
+
+
+def test_two_compiles_share_an_empty_cache():
+    program = "import convoy, sys; convoy.compile('net.onnx').save(sys.argv[1])"
+    compiles = [subprocess.Popen([sys.executable, "-c", program, n]) for n in ("a.so", "b.so")]
+    assert [each.wait() for each in compiles] == [0, 0]
+    assert [factor_of(convoy.load(name)) for name in ("a.so", "b.so")] == [2, 2]
+    assert compiled() == ("hit", 2)
+
+
+KILLED_WHILE_SAVING = """
+import convoy, os, signal
+import convoy.toolchain.library as library
+library.rename_exports = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+convoy.compile("net.onnx").save("net.so")
+"""
+
+
+def test_a_killed_compile_leaves_the_earlier_output_whole(tmp_path):
+    convoy.compile(scaler(7)[0]).save("net.so")
+    header = (tmp_path / "net.h").read_text()
+    compiled()
+    assert subprocess.call([sys.executable, "-c", KILLED_WHILE_SAVING]) == -signal.SIGKILL
+    assert factor_of(convoy.load("net.so")) == 7
+    assert (tmp_path / "net.h").read_text() == header

@@ -1,0 +1,47 @@
+"""Imports run one way: tools, then the API, then passes and lowering, then the dialect."""
+
+import ast
+import os
+from pathlib import Path
+
+import convoy
+
+ROOT = Path(convoy.__file__).parent
+MAY_IMPORT = {
+    "dialect": {"dialect"},
+    "passes": {"dialect", "passes"},
+    "lowering": {"dialect", "lowering"},
+    "api": {"dialect", "passes", "lowering", "api"},
+    "tools": {"dialect", "passes", "lowering", "api", "tools"},
+}
+ONNX_FRONT_END = ("convoy.importers.onnx.", "convoy.backend")
+
+
+def imports():
+    """Each module's name with each name that it imports, inside functions too."""
+    for folder, _, names in os.walk(ROOT, followlinks=True):
+        for path in (Path(folder, name) for name in names if name.endswith(".py")):
+            module = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import):
+                    yield from ((module, alias.name) for alias in node.names)
+                elif isinstance(node, ast.ImportFrom):
+                    assert node.level == 0, f"{module} has a relative import"
+                    yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def layer(module):
+    part = f"{module}.".split(".")[1]
+    return part if part in MAY_IMPORT else "api"
+
+
+def test_imports_run_one_way():
+    inner = [(module, name) for module, name in imports() if name.split(".")[0] == "convoy"]
+    assert {layer(module) for module, _ in inner} == set(MAY_IMPORT)
+    assert [(m, name) for m, name in inner if layer(name) not in MAY_IMPORT[layer(m)]] == []
+
+
+def test_only_the_onnx_front_end_imports_onnx():
+    users = {module for module, name in imports() if name.split(".")[0] == "onnx"}
+    assert users
+    assert [module for module in users if not module.startswith(ONNX_FRONT_END)] == []

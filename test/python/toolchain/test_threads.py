@@ -1,0 +1,131 @@
+import gc
+import os
+import resource
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from convoy import ConvoyError
+from convoy.model import Model
+from support.processes import assert_succeeds_in_fork
+from support.programs import affine_expected, affine_input, affine_model, link_c, tensor
+
+UNITS = (0, 1, 2, 3, 7, 64, 100)
+
+# For each unit of each step: how often it ran, where its chunk began, and who ran it.
+RECORDER = """{
+  int64_t (*record)[100][3] = outputs[0];
+  if (step == 0) __builtin_memset(record, 0, 8 * sizeof *record);
+  for (int i = first; step && i < end; i++) {
+    for (volatile int delay = 0; delay < 20000; delay++) {}
+    record[step][i][0]++;
+    record[step][i][1] = first;
+    record[step][i][2] = (char *)scratch - (char *)arena;
+  }
+}"""
+
+
+@pytest.fixture(scope="module")
+def recorder():
+    return link_c(RECORDER, [], [tensor("record", np.int64, 8, 100, 3)], units=(1, *UNITS))
+
+
+def threads_of_this_process():
+    return set(os.listdir("/proc/self/task"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def assert_runs(model, seed=0):
+    x = affine_input(seed)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], affine_expected(x))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+def test_units_run_once_in_even_chunks(recorder, threads):
+    record = Model(recorder, threads).run({})["record"]
+    for units, (runs, starts, scratch) in zip(UNITS, record[1:].transpose(0, 2, 1), strict=True):
+        assert runs.tolist() == [1] * units + [0] * (100 - units)
+        sizes = np.unique(starts[:units], return_counts=True)[1]
+        assert len(sizes) == min(units, threads)
+        assert set(sizes) <= {units // threads, units // threads + 1}
+        assert not (scratch % 64).any()
+        assert units == 0 or scratch[0] == 1024
+
+
+def test_workers_take_part_with_scratch_of_their_own(recorder):
+    model = Model(recorder, 2)
+    wait_until(lambda: len(np.unique(model.run({})["record"][-1, :, 2])) == 2)
+
+
+@pytest.mark.parametrize("threads", [2, 40])
+def test_many_short_steps(threads):
+    model = affine_model(threads=threads)
+    for seed in range(500):
+        assert_runs(model, seed)
+
+
+def test_idle_workers_sleep_and_end_with_the_model():
+    gc.collect()
+    before = threads_of_this_process()
+    model = affine_model(threads=3)
+    assert_runs(model)
+    workers = threads_of_this_process() - before
+    assert len(workers) == 2
+    states = [Path(f"/proc/self/task/{worker}/stat") for worker in workers]
+    wait_until(lambda: all(") S " in state.read_text() for state in states))
+    assert_runs(model)
+    del model
+    wait_until(lambda: not workers & threads_of_this_process())
+
+
+def test_a_fork_gets_workers_of_its_own():
+    models = [affine_model(threads=3), affine_model(threads=2)]
+    for model in models:
+        assert_runs(model)
+    del model
+
+    def in_child():
+        models.pop()  # Destroying it must not wait for threads that the fork lacks.
+        before = threads_of_this_process()
+        assert_runs(models[0])
+        assert len(threads_of_this_process() - before) == 2
+        models.pop()
+
+    assert_succeeds_in_fork(in_child)
+    assert_runs(models[0])
+
+
+def test_a_run_succeeds_when_threads_cannot_start():
+    model = affine_model(threads=200)
+
+    def in_child():
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**22,) * 2)
+        assert_runs(model)
+        assert len(threads_of_this_process()) < 200
+
+    assert_succeeds_in_fork(in_child)
+
+
+def test_python_threads_share_a_model():
+    model = affine_model(threads=2)
+    with ThreadPoolExecutor(6) as pool:
+        assert len(list(pool.map(lambda seed: assert_runs(model, seed), range(600)))) == 600
+
+
+def test_a_kernel_status_from_any_chunk_is_reported_once():
+    model = affine_model(threads=3)
+    x = affine_input()
+    x[-1] = -1
+    with pytest.raises(ConvoyError, match=r"index .* out of range"):
+        model.run({"x": x})
+    assert_runs(model)
