@@ -209,7 +209,8 @@ static bool are_usable(const void *const *pointers, int32_t first, int32_t end) 
   for (int32_t i = first; i < end; i++) {
     if (!pointers) return false;
     uintptr_t address = (uintptr_t)pointers[i - first];
-    if (convoy_buffers[i].bytes && (!address || address % convoy_buffers[i].alignment)) return false;
+    const struct buffer *buffer = &convoy_buffers[i];
+    if (buffer->bytes && (!address || address % buffer->alignment)) return false;
   }
   return true;
 }
@@ -251,12 +252,14 @@ static int run_from_host(struct context *context, const void *const *inputs, voi
   CUstream stream = context->stream;
   for (int32_t i = FIRST_INPUT; i < FIRST_OUTPUT; i++)
     if (buffers[i])
-      TRY(cuMemcpyHtoDAsync_v2, buffers[i], inputs[i - FIRST_INPUT], convoy_buffers[i].bytes, stream);
+      TRY(cuMemcpyHtoDAsync_v2, buffers[i], inputs[i - FIRST_INPUT], convoy_buffers[i].bytes,
+          stream);
   TRY(cuGraphLaunch, context->graph, stream);
   if (context->step_nanoseconds) CHECK(profile(context));
   for (int32_t i = FIRST_OUTPUT; i < BUFFER_COUNT; i++)
     if (buffers[i])
-      TRY(cuMemcpyDtoHAsync_v2, outputs[i - FIRST_OUTPUT], buffers[i], convoy_buffers[i].bytes, stream);
+      TRY(cuMemcpyDtoHAsync_v2, outputs[i - FIRST_OUTPUT], buffers[i], convoy_buffers[i].bytes,
+          stream);
   return finish(context, stream);
 }
 

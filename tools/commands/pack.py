@@ -8,7 +8,8 @@ from pathlib import Path
 from convoy.lowering.target import CudaTarget
 from convoy.tools import flags
 from convoy.tools.arrays import read_inputs
-from convoy.tools.terminal import FAILURE, SUCCESS, format_bytes, printable, progress
+from convoy.tools.terminal import FAILURE, SUCCESS, printable, progress
+from convoy.units import format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(printable(f"wrote {output} ({size}); on the GPU's machine: python {output.name}"))
     if not arguments.simulate:
         return SUCCESS
-    assert isinstance(target := options.resolved_target, CudaTarget)
+    target = options.resolved_target
+    assert isinstance(target, CudaTarget)
     with progress("simulating"):
         process = simulate_pack(output, target)
     print(process.stdout, end="")

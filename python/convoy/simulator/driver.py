@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from convoy.cuda.runner.gpu import SIMULATOR_NAME
 from convoy.simulator import ptx
 from convoy.simulator.counters import Counters
 from convoy.simulator.device import DEFAULT_SHARED_BYTES, Device, Dim3, InvalidLaunch
 from convoy.simulator.errors import UnsupportedPtx
 from convoy.simulator.kernel import Kernel
-
-DEVICE_NAME = "Convoy PTX simulator"
 
 _T = TypeVar("_T")
 _Work: TypeAlias = Callable[[], None]
@@ -159,7 +158,7 @@ class Driver:
         return 0
 
     def cuDeviceGetName(self, room: int, device: int) -> bytes:
-        return DEVICE_NAME.encode()[: room - 1] + b"\0"
+        return SIMULATOR_NAME.encode()[: room - 1] + b"\0"
 
     def cuDeviceGetAttribute(self, attribute: int, device: int) -> int:
         _require(attribute in (_MAJOR, _MINOR), Result.INVALID_VALUE)

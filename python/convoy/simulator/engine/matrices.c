@@ -27,14 +27,14 @@ HANDLER(load_matrix) {
     char **rows = places + 8 * matrix;
     for (int row = 0; row < 8; row++) {
       if (!transposed) memcpy(result[row], rows[row], 16);
-      else for (int column = 0; column < 8; column++) result[column][row] = ((u16 *)rows[row])[column];
+      else for (int i = 0; i < 8; i++) result[i][row] = ((u16 *)rows[row])[i];
     }
   }
 }
 
 typedef u32 Words[MAX_ROWS][MAX_WORDS];
 
-/* Collects an operand from its registers, with zeros where its shape is smaller than the largest. */
+/* Collects an operand from its registers, padded with zeros to the largest shape. */
 static void gather(const char *registers, const Instruction *instruction, u32 first, u32 rows,
                    u32 words, Words matrix) {
   memset(matrix, 0, sizeof(Words));

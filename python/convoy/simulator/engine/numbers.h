@@ -102,7 +102,8 @@ static inline u64 low_bits(u32 count) { return count < 64 ? ((u64)1 << count) - 
 
 /* `x` is already extended to 64 bits. */
 static inline u64 extract_field(u64 x, u32 start, u32 length, bool is_signed) {
-  u64 shifted = is_signed ? (u64)((s64)x >> (start < 63 ? start : 63)) : start < 64 ? x >> start : 0;
+  u64 shifted = start < 64 ? x >> start : 0;
+  if (is_signed) shifted = (s64)x >> (start < 63 ? start : 63);
   u64 mask = low_bits(length), sign = mask ^ mask >> 1;
   return is_signed && shifted & sign ? shifted | ~mask : shifted & mask;
 }

@@ -86,7 +86,7 @@ void check_shared(Warp *warp, enum Access access, Lanes lanes, const u64 address
       if (!precedes(warp, shadow->reader, shadow->read_at, thread))
         fault_at(warp, WRITE_AFTER_READ, lane, SHARED, addresses[lane]);
       bool fresh_store = shadow->written_at >= block->barrier_at && !(shadow->writer & ATOMICALLY);
-      if (access == UPDATE && fresh_store) continue; /* Other threads' atomics still race with it. */
+      if (access == UPDATE && fresh_store) continue; /* Others' atomics still race with it. */
       shadow->writer = access == START_COPY ? IN_FLIGHT
                        : access == WRITE    ? thread
                        : join(warp, shadow->writer, shadow->written_at, thread) | ATOMICALLY;

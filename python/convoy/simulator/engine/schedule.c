@@ -99,7 +99,9 @@ static const Instruction *run_warp(Warp *warp) {
   return NULL;
 }
 
-static u32 *special(Warp *warp, enum Special index) { return (u32 *)warp->registers + WARP * index; }
+static u32 *special(Warp *warp, enum Special index) {
+  return (u32 *)warp->registers + WARP * index;
+}
 
 static void start_block(Block *block, const u64 index[3]) {
   Launch *launch = block->launch;

@@ -67,7 +67,8 @@ static CUresult forward(const char *name, void *out, size_t out_bytes, const voi
 
 CUresult cuInit(unsigned flags) DO(flags)
 CUresult cuDeviceGet(CUdevice *out, int ordinal) GET(ordinal)
-CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice device) GET(which, device)
+CUresult cuDeviceGetAttribute(int *out, CUdevice_attribute which, CUdevice device)
+    GET(which, device)
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) GET(device)
 CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) DO(device)
 CUresult cuCtxGetCurrent(CUcontext *out) GET()

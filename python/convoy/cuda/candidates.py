@@ -1,0 +1,61 @@
+"""Variants of a network that try the candidate schedules of all its layers at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from convoy.cuda.pack_format import Trial
+from convoy.dialect.graph import Graph
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.schedule import Schedule
+from convoy.dialect.types import Value
+from convoy.lowering.gpu import scheduling
+from convoy.lowering.target import CudaTarget
+from convoy.passes.driver import pattern, rewrite
+from convoy.tuning.log import target_key
+
+
+def variants(
+    graph: Graph, target: CudaTarget, precision: str, count: int
+) -> Iterator[tuple[Graph, list[Trial]]]:
+    """Variant k gives each layer the k-th schedule of its shortlist."""
+    for rank in range(count):
+        variant = graph.clone()
+        if not (trials := _reschedule(variant, target, precision, rank, count)):
+            return
+        yield variant, trials
+
+
+def _shortlist(ranked: Sequence[Schedule], count: int) -> list[Schedule]:
+    """Mostly the default algorithm's best. Each rival's one best comes last, in up to a quarter
+    of the places: it seldom wins, and its weights take room of their own."""
+    by_algorithm: dict[str | None, list[Schedule]] = {}
+    for schedule in ranked:
+        by_algorithm.setdefault(schedule.algorithm, []).append(schedule)
+    default, *others = by_algorithm.values() or [[]]
+    rivals = [schedules[0] for schedules in others][: count // 4]
+    return default[: count - len(rivals)] + rivals
+
+
+def _reschedule(
+    graph: Graph, target: CudaTarget, precision: str, rank: int, count: int
+) -> list[Trial]:
+    trials: list[Trial] = []
+    done: set[Value] = set()
+
+    @pattern(Linear)
+    def try_candidate(op: Linear) -> Value | None:
+        if op.result in done:
+            return None
+        ranked = _shortlist(scheduling.candidates(op, target, precision), count)
+        if rank >= len(ranked):
+            return None
+        layer = f"{op.name} (trial {len(trials)})"
+        trials.append(Trial(scheduling.workload_key(op, precision), dict(ranked[rank]), layer))
+        schedule = ranked[rank] | {"target": target_key(target)}
+        result = op.with_(name=layer, schedule=schedule).build()
+        done.add(result)
+        return result
+
+    rewrite(graph, [try_candidate])
+    return trials

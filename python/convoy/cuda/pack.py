@@ -1,0 +1,177 @@
+"""Writes a pack: libraries, tuning candidates and their runner, for a machine with a GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any, TypeAlias
+
+import convoy
+from convoy import api, buffers
+from convoy.check import Checker
+from convoy.check.criteria import criteria_of
+from convoy.check.reference import numpy_outputs
+from convoy.cuda.candidates import variants
+from convoy.cuda.link import link_cuda
+from convoy.cuda.pack_format import PackedModel, PackWriter, Variant, array_piece
+from convoy.cuda.peer_steps import NoPeer, peer_steps
+from convoy.dialect.errors import ConvoyError
+from convoy.dialect.graph import Graph
+from convoy.dialect.types import Array
+from convoy.files import replacing, scratch_directory
+from convoy.lowering.gpu.lower import lower_to_cuda
+from convoy.lowering.target import CudaTarget
+from convoy.options import Options
+from convoy.sample_inputs import sample_inputs
+from convoy.signature import Signature
+from convoy.simulator.driver import Driver
+from convoy.simulator.serving import run_program
+from convoy.toolchain.data import WEIGHTS_SYMBOL
+
+InputsFor: TypeAlias = Callable[[Signature], Mapping[str, Array]]
+"""Gives a model's inputs, or none to have it checked on noise."""
+
+_SMALLEST_SHARED_ARRAY = 4096
+_MAIN = """\
+import sys
+
+if sys.version_info < (3, 11):
+    sys.exit("this pack needs Python 3.11 or newer")
+
+from pathlib import Path
+
+from convoy.tools.pack_runner import main
+
+sys.exit(main(Path(__file__).parent))
+"""
+
+
+@dataclass(frozen=True)
+class PackSummary:
+    models: list[PackedModel]
+    variants_left_out: int
+    """For lack of room."""
+
+
+def write_pack(
+    path: Path,
+    sources: Sequence[Path],
+    options: Options,
+    *,
+    candidates: int,
+    max_bytes: int,
+    inputs_for: InputsFor = lambda signature: {},
+    progress: api.Progress = str,
+) -> PackSummary:
+    """Pack each model's library, then as many as fit of its `candidates` variants."""
+    target = options.resolved_target
+    if not isinstance(target, CudaTarget):
+        raise ConvoyError(f"a pack is for a GPU: name a target like cuda:sm_80, not {target.name}")
+    with (
+        replacing(path) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        _add_runner(archive)
+        packer = _Packer(PackWriter(archive, max_bytes), options, target, progress)
+        packed = [packer.add_model(source, inputs_for) for source in sources]
+        # The models take turns, so that each gets its best candidates if room runs out.
+        turns = zip_longest(*(packer.add_variants(*each, candidates) for each in packed))
+        left_out = sum(turn.count(False) for turn in turns)
+        models = [model for model, _ in packed]
+        packer.writer.finish(models)
+    return PackSummary(models, left_out)
+
+
+def simulate_pack(path: Path, target: CudaTarget, log: Path | None = None) -> CompletedProcess[str]:
+    """Run a pack as its machine would, on the simulator. Without `log`, none is kept."""
+    with scratch_directory() as scratch:
+        command = [sys.executable, str(path.absolute()), f"--log={log or scratch / 'discarded'}"]
+        return run_program(command, Driver(target.sm))
+
+
+def _add_runner(archive: zipfile.ZipFile) -> None:
+    """The runner is part of Convoy. What it imports of that needs only numpy."""
+    archive.writestr("__main__.py", _MAIN)
+    for name, file in _sources(Path(convoy.__file__).parent, "convoy"):
+        archive.writestr(name, file.read_bytes())
+
+
+def _sources(folder: Path, prefix: str) -> Iterator[tuple[str, Path]]:
+    for child in sorted(folder.iterdir()):
+        if child.is_dir():
+            yield from _sources(child, f"{prefix}/{child.name}")
+        elif child.suffix == ".py":
+            yield f"{prefix}/{child.name}", child
+
+
+@dataclass(frozen=True)
+class _Packer:
+    writer: PackWriter
+    options: Options
+    target: CudaTarget
+    progress: api.Progress
+
+    def add_model(self, source: Path, inputs_for: InputsFor) -> tuple[PackedModel, Graph]:
+        self.progress(f"compiling {source.name}")
+        graph = api.optimized_graph(source, self.options)
+        signature, pieces = self._compile(graph)
+
+        def stored(contents: Sequence[bytes]) -> list[str]:
+            if (names := self.writer.add(contents)) is None:
+                raise ConvoyError(f"{source} does not fit in the pack: raise --max-size")
+            return names
+
+        def stored_arrays(arrays: Mapping[str, Array]) -> dict[str, str]:
+            return dict(zip(arrays, stored([*map(array_piece, arrays.values())]), strict=True))
+
+        library = stored(pieces)
+        given = inputs_for(signature)
+        inputs = given or sample_inputs(signature)
+        buffers.input_buffers(signature, inputs)
+        self.progress(f"running the reference of {source.name}")
+        checker = Checker(source, self.options)
+        criteria = criteria_of(checker.imported, checker.default_tolerance(on_noise=not given))
+        model = PackedModel(
+            name=source.stem,
+            precision=self.options.precision,
+            pieces=library,
+            inputs=stored_arrays(inputs),
+            expected=stored_arrays(numpy_outputs(graph, inputs)),
+            criteria=dataclasses.asdict(criteria),
+            peer=_peer(checker.imported),
+        )
+        return model, graph
+
+    def add_variants(self, model: PackedModel, graph: Graph, count: int) -> Iterator[bool]:
+        """Yields whether each had room."""
+        for variant, trials in variants(graph, self.target, self.options.precision, count):
+            self.progress(f"compiling variant {len(model.variants)} of {model.name}")
+            if pieces := self.writer.add(self._compile(variant)[1]):
+                model.variants.append(Variant(pieces, trials))
+            yield bool(pieces)
+
+    def _compile(self, graph: Graph) -> tuple[Signature, list[bytes]]:
+        """A library, cut on both sides of each large array of weights."""
+        program = lower_to_cuda(graph, self.target, self.options.precision)
+        signature = api.signature_of(graph, self.target, program.arena_bytes)
+        library = link_cuda(program, signature, self.target)
+        cuts = {0, len(library.contents)}
+        for symbol in library.elf.symbols():
+            for offset, array in program.weights.arrays if symbol.name == WEIGHTS_SYMBOL else ():
+                if array.nbytes >= _SMALLEST_SHARED_ARRAY:
+                    start = library.elf.file_offset(symbol) + offset
+                    cuts |= {start, start + array.nbytes}
+        return signature, [library.contents[start:end] for start, end in pairwise(sorted(cuts))]
+
+
+def _peer(imported: Graph) -> list[dict[str, Any]] | str:
+    try:
+        return peer_steps(imported)
+    except NoPeer as reason:
+        return str(reason)

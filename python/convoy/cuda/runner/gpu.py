@@ -1,0 +1,85 @@
+"""Runs a library on buffers that stay on the GPU, through the driver's API."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+from typing import TYPE_CHECKING
+
+from convoy import buffers
+from convoy.dialect.errors import ConvoyError
+from convoy.model import Model
+from convoy.status import MESSAGES, Status
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+SIMULATOR_NAME = "Convoy PTX simulator"
+
+
+class Gpu:
+    """The first device. Its memory is freed when the process ends."""
+
+    def __init__(self) -> None:
+        try:
+            self._driver = ctypes.CDLL("libcuda.so.1")
+            self.call("cuInit", 0)
+        except (OSError, ConvoyError):
+            raise ConvoyError(MESSAGES[Status.NO_DRIVER]) from None
+        device, context, name = c_int(), c_void_p(), ctypes.create_string_buffer(256)
+        self.call("cuDeviceGet", byref(device), 0)
+        self.call("cuDeviceGetName", name, len(name), device)
+        self.call("cuDevicePrimaryCtxRetain", byref(context), device)
+        self.call("cuCtxPushCurrent_v2", context)
+        self.name = name.value.decode(errors="replace")
+
+    def call(self, function: str, *arguments: object) -> None:
+        if result := self._driver[function](*arguments):
+            raise ConvoyError(f"{function} failed with CUDA error {result}")
+
+    def upload(self, arrays: Sequence[Array]) -> ctypes.Array[c_uint64]:
+        addresses = (c_uint64 * len(arrays))()
+        for index, array in enumerate(arrays):
+            if array.nbytes:
+                address, size = c_uint64(), c_size_t(array.nbytes)
+                self.call("cuMemAlloc_v2", byref(address), size)
+                self.call("cuMemcpyHtoDAsync_v2", address, c_void_p(array.ctypes.data), size, None)
+                addresses[index] = address.value
+        self.call("cuStreamSynchronize", None)
+        return addresses
+
+    def download(self, addresses: ctypes.Array[c_uint64], arrays: Sequence[Array]) -> None:
+        for address, array in zip(addresses, arrays, strict=True):
+            if array.nbytes:
+                host, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+                self.call("cuMemcpyDtoHAsync_v2", host, c_uint64(address), size, None)
+        self.call("cuStreamSynchronize", None)
+
+
+class ResidentRun:
+    """A model with its inputs and outputs on the GPU, run by `NET_run_device`."""
+
+    def __init__(self, gpu: Gpu, model: Model, inputs: Mapping[str, Array]) -> None:
+        self._gpu, self._library = gpu, model._library
+        self._functions = ctypes.CDLL(self._library.path)
+        self._results = buffers.output_buffers(model.signature)
+        self._inputs = gpu.upload(buffers.input_buffers(model.signature, inputs))
+        self._outputs = gpu.upload(self._results)
+        self._context, self._stream = c_void_p(), c_void_p()
+        gpu.call("cuStreamCreate", byref(self._stream), 0)
+        self._call("create", byref(self._context), 0)
+
+    def queue(self) -> None:
+        self._call("run_device", self._context, self._inputs, self._outputs, self._stream)
+
+    def wait(self) -> None:
+        self._call("wait", self._context, self._stream)
+
+    def outputs(self) -> dict[str, Array]:
+        self._gpu.download(self._outputs, self._results)
+        return buffers.named_outputs(self._library.signature, self._results)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._functions, f"{self._library.prefix}_{function}")(*arguments):
+            raise ConvoyError(MESSAGES[Status(status)])

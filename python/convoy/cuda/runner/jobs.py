@@ -1,0 +1,92 @@
+"""The runner's jobs. Each is meant to run `isolated`."""
+
+from __future__ import annotations
+
+import multiprocessing
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from convoy.agreement import Criteria
+from convoy.cuda.pack_format import PackedModel, PackReader, Variant
+from convoy.cuda.runner import peer
+from convoy.cuda.runner.gpu import Gpu, ResidentRun
+from convoy.cuda.runner.timing import seconds_per_run
+from convoy.devices import open_device
+from convoy.dialect.errors import ConvoyError
+from convoy.dialect.schedule import Schedule
+from convoy.tuning import log
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+_T = TypeVar("_T")
+REPEATS = 50
+
+
+def isolated(function: Callable[..., _T], *arguments: Any) -> _T:
+    """A faulty kernel ruins its process's CUDA context, so this process never has one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        try:
+            return pool.submit(function, *arguments).result()
+        except BrokenExecutor:
+            raise ConvoyError("its process died") from None
+
+
+def device_name() -> str:
+    return Gpu().name
+
+
+def _compare(pack: PackReader, model: PackedModel, outputs: Mapping[str, Array]) -> str:
+    verdicts = Criteria(**model.criteria).compare_outputs(outputs, pack.arrays(model.expected))
+    details = "; ".join(f"{name} differs by {each.detail}" for name, each in verdicts.items())
+    if not all(verdict.agrees for verdict in verdicts.values()):
+        raise ConvoyError(details)
+    return details
+
+
+def check(pack: PackReader, packed: PackedModel, timed: bool) -> tuple[str, dict[str, float]]:
+    model, inputs = pack.model(packed.pieces), pack.arrays(packed.inputs)
+    differences = _compare(pack, packed, model.run(inputs))
+    resident = ResidentRun(Gpu(), model, inputs)
+    resident.queue()
+    resident.wait()
+    _compare(pack, packed, resident.outputs())
+    if not timed:
+        return differences, {}
+    with open_device(model) as device:
+        from_host = statistics.median(device.time(inputs, REPEATS))
+    on_device = seconds_per_run(resident.queue, resident.wait)
+    return differences, {"Convoy, host buffers": from_host, "Convoy, device buffers": on_device}
+
+
+def race(model: PackedModel, is_real: bool) -> str:
+    if isinstance(model.peer, str):
+        raise ConvoyError(model.peer)
+    if not is_real or (torch := peer.find_torch()) is None:
+        raise ConvoyError("PyTorch with cuDNN is not here")
+    try:
+        seconds = peer.race(torch, model.peer, model.precision)
+    except Exception as error:
+        raise ConvoyError(f"PyTorch raised {type(error).__name__}: {error}") from None
+    versions = f"PyTorch {torch.__version__} with cuDNN {torch.backends.cudnn.version()}"
+    return f"{1e3 * seconds:.4f} ms {versions}, device buffers, CUDA graph"
+
+
+def measure(
+    pack: PackReader, packed: PackedModel, variant: Variant, repeats: int
+) -> list[log.Record]:
+    model, inputs = pack.model(variant.pieces), pack.arrays(packed.inputs)
+    with open_device(model) as device:
+        _compare(pack, packed, device.run(inputs))
+        steps = device.profile(inputs, repeats)
+    times = defaultdict(list)
+    for trial in variant.trials:
+        if seconds := sum(step.seconds for step in steps if trial.layer in step.layers):
+            times[trial.workload, Schedule(trial.schedule)].append(seconds)
+    return [
+        log.Record(model.signature.target, workload, schedule, statistics.mean(each))
+        for (workload, schedule), each in times.items()
+    ]
