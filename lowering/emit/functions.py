@@ -39,7 +39,11 @@ class Registers:
 
 def _keeping_nan(choose: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val]:
     def emit(a: Val, b: Val) -> Val:
-        return select(floats.is_nan(a), a, choose(a, b)) if a.dtype.kind == "f" else choose(a, b)
+        chosen = choose(a, b)
+        if a.dtype.kind != "f":
+            return chosen
+        # All ones is a NaN, and a comparison's mask is all ones: so this is only an `or`.
+        return select(floats.is_nan(a), -1, floats.bits(chosen)).bits_as(a.dtype)
 
     return emit
 

@@ -12,7 +12,7 @@ from convoy.lowering.emit.control import only_if
 from convoy.lowering.emit.lanes import any_lane
 from convoy.lowering.emit.memory import Source
 from convoy.lowering.emit.value import Val
-from convoy.lowering.formulas.catalog import POINTWISE, formula_of
+from convoy.lowering.formulas.catalog import POINTWISE, REDUCING, formula_of
 from convoy.lowering.formulas.formula import Operands
 from convoy.lowering.kernel import Kernel
 from convoy.lowering.placement import Placement
@@ -31,7 +31,7 @@ def is_pointwise(op: Op) -> bool:
 
 def inlined_values(candidates: Iterable[Op]) -> set[Value]:
     """The results to compute inside their one reader. Both must be among these ops, in order."""
-    listed = list(candidates)
+    listed = [op for op in candidates if type(op) in POINTWISE or type(op) in REDUCING]
     operations = {op.operation for op in listed}
     sizes = dict.fromkeys(operations, 1)
     inlined = set()

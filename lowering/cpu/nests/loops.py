@@ -21,7 +21,7 @@ from convoy.lowering.formulas.formula import Coordinates, Formula, Reduction, To
 Tile: TypeAlias = dict[Axis, tuple[Index, int]]
 """A start and a size along each axis."""
 
-_LONGEST_SUM = 512  # Rounding errors grow with the length, so longer sums go in parts.
+_LONGEST_SUM = 128  # Rounding errors grow with the length, so longer sums go in parts.
 
 
 def emit_nest(kernel: CpuKernel, plan: Plan, formula: Formula, result: Tensor) -> None:
@@ -129,5 +129,5 @@ class _Fold:
             summed = accumulate(length, fresh, lambda i, t: trip(number * length + i, t))
             return self.reduction.merge(totals, summed)
 
-        state = accumulate(count // length, state, part)
+        state = self._sweep(count // length, 1, part, state)
         return accumulate(count, state, trip, first=count - count % length)

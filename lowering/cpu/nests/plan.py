@@ -89,7 +89,7 @@ def _row_axis(space: Space, tiling: Tiling) -> Axis | None:
 def _widened(space: Space, tiling: Tiling, rows: Axis | None, target: CpuTarget) -> Tiling:
     """Several registers as one vector: less looping, and sums that do not wait for each other."""
     ((axis, lanes),) = tiling.sizes.items()
-    if len(axis.interior) < axis.extent:
+    if len(axis.interior) < axis.extent or space.finish.looks_up_bytes:
         return tiling
     if rows:
         factor = target.vector_registers // (2 * _ROWS)

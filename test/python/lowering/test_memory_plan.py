@@ -1,0 +1,43 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from convoy import ConvoyError
+from convoy.lowering.memory_plan import STATUS, plan_memory
+from convoy.lowering.program import ARENA_ALIGN
+from convoy.lowering.views import Buffer, Space, View
+
+
+@settings(max_examples=100)
+@given(st.lists(st.tuples(st.integers(1, 999), st.sets(st.integers(0, 9), min_size=1))))
+def test_buffers_that_live_together_do_not_overlap(uses):
+    lives = {Buffer(Space.ARENA, "", size): steps for size, steps in uses}
+    plan = plan_memory([[STATUS, *(b for b in lives if step in lives[b])] for step in range(10)])
+    assert plan.offsets[STATUS] == 0
+    for buffer in lives:
+        assert plan.offsets[buffer] % ARENA_ALIGN == 0
+        assert STATUS.size <= plan.offsets[buffer] <= plan.arena_bytes - buffer.size
+    for a, b in itertools.combinations(sorted(lives, key=plan.offsets.get), 2):
+        if min(lives[a]) <= max(lives[b]) and min(lives[b]) <= max(lives[a]):
+            assert plan.offsets[a] + a.size <= plan.offsets[b]
+
+
+def test_a_chain_needs_only_its_largest_pair():
+    buffers = [Buffer(Space.ARENA, "", 1024 * size) for size in (4, 8, 2, 6, 3, 1)]
+    assert plan_memory(list(itertools.pairwise(buffers))).arena_bytes == ARENA_ALIGN + 12 * 1024
+
+
+def test_weights_lie_once_in_the_order_of_their_first_use():
+    first, second = (View.of_constant(np.ones(size, np.uint8)).buffer for size in (65, 3))
+    plan = plan_memory([[first], [second, first, Buffer(Space.INPUT, "x", 999)]])
+    assert [(at, array.size) for at, array in plan.weights.arrays] == [(0, 65), (128, 3)]
+    assert (plan.weights.size, plan.arena_bytes) == (192, ARENA_ALIGN)
+
+
+def test_too_many_weights_are_refused():
+    huge = View.of_constant(np.broadcast_to(np.uint8(0), 2**31)).buffer
+    with pytest.raises(ConvoyError, match="over the limit of 2 GiB"):
+        plan_memory([[huge]])

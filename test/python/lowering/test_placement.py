@@ -1,0 +1,64 @@
+"""Which reshapes, slices and concats cost a copy."""
+
+from convoy.dialect import composites, ops
+from convoy.dialect.ops import elementwise
+from convoy.lowering.placement import Placement
+from convoy.lowering.views import Space
+from support.op_batch import Batch
+
+
+def computed(batch, shape):
+    return elementwise("neg(x0)", batch.random(shape))
+
+
+def placed(batch):
+    """The placement, and how many copies it needs."""
+    with batch.graph:
+        placement = Placement(batch.graph.main)
+        copies = sum(len(placement.copies(op)) for op in batch.graph.main.ops())
+    return placement, copies + len(placement.final_copies)
+
+
+def test_producers_write_through_concats_and_reshapes_into_the_output():
+    with Batch() as batch:
+        first, second, third = (computed(batch, s) for s in [(2, 3), (2, 2, 2), (2, 1)])
+        inner = ops.Concat((composites.reshape(second, (2, 4)), third), 1).build()
+        batch.expect(ops.Reshape(ops.Concat((first, inner), 1).build(), (16,)))
+    placement, copies = placed(batch)
+    assert copies == 0
+    assert {placement[each].buffer.space for each in (first, second, third)} == {Space.OUTPUT}
+    assert (placement[second].offset, placement[second].strides) == (3, (8, 2, 1))
+
+
+def test_slices_broadcasts_and_outer_transposes_are_views():
+    with Batch() as batch:
+        x = batch.random((4, 1, 6))
+        view = ops.Broadcast(composites.slice_axis(x, 0, 3, 2, -1), (2, 5, 6)).build()
+        view = composites.transpose(view, (1, 0, 2))
+        batch.expect(elementwise("neg(x0)", view))
+    placement, copies = placed(batch)
+    assert copies == 0
+    assert placement[view].buffer is placement[x].buffer
+    assert (placement[view].offset, placement[view].strides) == (18, (0, -6, 1))
+
+
+def test_a_concat_copies_what_lives_elsewhere():
+    with Batch() as batch:
+        twice = computed(batch, (2,))
+        batch.expect(ops.Concat((twice, twice, batch.random((2,)), batch.constant((2,))), 0))
+    assert placed(batch)[1] == 3
+
+
+def test_a_value_returned_twice_is_copied_once():
+    with Batch() as batch:
+        value = computed(batch, (2,))
+        batch.expect(value)
+        batch.expect(value)
+    assert placed(batch)[1] == 1
+
+
+def test_a_reshape_that_strides_cannot_express_is_copied():
+    with Batch() as batch:
+        columns = composites.slice_axis(batch.random((4, 6)), 1, 0, 3)
+        batch.expect(elementwise("neg(x0)", composites.reshape(columns, (12,))))
+    assert placed(batch)[1] == 1
