@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import convoy
+from benchmarks import command_cost
 from benchmarks.peers import PEERS, Inputs, Run
 from benchmarks.results import CONVOY, Race
 from convoy.check import Checker
@@ -69,12 +70,12 @@ class Racer:
             return None, None
         command = [sys.executable, "-m", "convoy.tools", "compile", str(path), "-o", str(library)]
         environment = os.environ | {"CONVOY_CACHE_DIR": str(library.parent / "cache")}
-        start = time.perf_counter()
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise convoy.ConvoyError("it did not compile")
-        return time.perf_counter() - start, usage.ru_maxrss * 1024
+        meter = [sys.executable, command_cost.__file__]
+        result = subprocess.run(meter + command, env=environment, capture_output=True, text=True)
+        if result.returncode:
+            raise convoy.ConvoyError(result.stderr.strip())
+        seconds, peak_bytes = result.stdout.split()
+        return float(seconds), int(peak_bytes)
 
     def _contestants(self, path: Path, model: convoy.Model, inputs: Inputs) -> dict[str, Run]:
         runs: dict[str, Run] = {CONVOY: lambda: list(model.run(inputs).values())}

@@ -5,6 +5,7 @@ python examples/classify.py photo.jpg
 """
 
 import argparse
+import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from safetensors.numpy import load_file
 import convoy
 
 REPOSITORY = "timm/resnet18.a1_in1k"
+LABELS_REPOSITORY = "microsoft/resnet-50"  # Its configuration names ImageNet's classes.
 SIZE, CROP = 224, 0.95
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -66,30 +68,30 @@ def read_photo(path: Path) -> np.ndarray:
     return np.asarray((np.asarray(square)[None] / 255 - MEAN) / DEVIATION, np.float32)
 
 
-def download(name: str) -> str:
+def download() -> tuple[str, dict[str, str]]:
+    """The path of the weights, and the names of the classes by their numbers."""
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download(REPOSITORY, name)
+    configuration = Path(hf_hub_download(LABELS_REPOSITORY, "config.json")).read_text()
+    return hf_hub_download(REPOSITORY, "model.safetensors"), json.loads(configuration)["id2label"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Classify a photo into ImageNet's classes.")
     parser.add_argument("photo", type=Path)
     parser.add_argument("--weights", help=f"a .safetensors file (default: download {REPOSITORY})")
-    parser.add_argument("--labels", type=Path, help="a text file with one class name a line")
     arguments = parser.parse_args()
 
     inputs = {"image": read_photo(arguments.photo)}
-    weights = load_file(arguments.weights or download("model.safetensors"))
-    model = convoy.compile(resnet_as_onnx(weights), io_layout="NHWC")
+    weights, names = (arguments.weights, {}) if arguments.weights else download()
+    model = convoy.compile(resnet_as_onnx(load_file(weights)), io_layout="NHWC")
     model.run(inputs)  # The first run loads the library.
     start = time.perf_counter()
     (probabilities,) = model.run(inputs)["probabilities"]
     print(f"{1e3 * (time.perf_counter() - start):.1f} ms")
 
-    names = dict(enumerate(arguments.labels.read_text().splitlines() if arguments.labels else ()))
     for label in np.argsort(-probabilities)[:5]:
-        print(f"{probabilities[label]:6.1%}  class {label}  {names.get(label, '')}".rstrip())
+        print(f"{probabilities[label]:6.1%}  class {label}  {names.get(str(label), '')}".rstrip())
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
         raise ConvoyError(f"cannot write {len(outputs)} outputs to {path}: name a .npz file")
     with replacing(path) as partial, partial.open("wb") as file:
         if path.suffix == ".npy":
-            np.save(file, *outputs.values())
+            np.save(file, next(iter(outputs.values())))
             return
         # np.savez would take outputs named "file" or "allow_pickle" for its own parameters.
         with zipfile.ZipFile(file, "w") as archive:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from convoy.cores import available_cores
 from convoy.devices import Device, StepTime, open_device
-from convoy.dialect.errors import ConvoyError
 from convoy.lowering.target import CpuTarget, resolve_target
 from convoy.model import Model
 from convoy.sample_inputs import sample_inputs
@@ -47,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
             times = measure(device, inputs, arguments.runs)
             steps = device.profile(inputs, len(times)) if arguments.profile else []
     if arguments.profile:
-        _print_profile(steps, None if arguments.runner else _peak_flops(model))
+        _print_profile(steps, _peak_flops(model, arguments.runner))
     print(describe_latency(times, None if arguments.runner else model))
     return SUCCESS
 
@@ -69,15 +68,12 @@ def describe_latency(times: Sequence[float], local_model: Model | None) -> str:
     return f"{text} on {local_model.threads} thread{'s' * (local_model.threads > 1)}"
 
 
-def _peak_flops(model: Model) -> float | None:
+def _peak_flops(model: Model, runner: str | None) -> float | None:
     """What this machine's cores reach with the library's instruction set."""
     from convoy.peak import measure_peak_flops
 
-    try:
-        target = resolve_target(model.signature.target)
-    except ConvoyError:
-        return None
-    if not isinstance(target, CpuTarget):
+    target = resolve_target(model.signature.target)
+    if not isinstance(target, CpuTarget) or runner:
         return None
     return measure_peak_flops(target) * min(model.threads, available_cores())
 

@@ -13,7 +13,7 @@ from convoy.tools.terminal import SUCCESS, printable, progress, table_lines
 from convoy.units import format_shape
 
 if TYPE_CHECKING:
-    from convoy.explain import Explanation
+    from convoy.explain import Explanation, Layer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,20 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _print(explanation: Explanation) -> None:
     layers = explanation.layers
-    rows = [
-        (
-            each.name,
-            each.kind,
-            format_shape(each.result.shape),
-            str(each.result.dtype),
-            each.layout,
-            each.algorithm,
-        )
-        for each in layers
-    ]
-    header, *lines = table_lines(
-        ("layer", "op", "shape", "dtype", "layout", "algorithm"), rows, "<" * 6
-    )
+    titles = "layer", "op", "shape", "dtype", "layout", "step", "algorithm"
+    header, *lines = table_lines(titles, [_row(layer) for layer in layers], "<<<<<><")
     print(header)
     for layer, line in zip(layers, lines, strict=True):
         print(line)
@@ -73,3 +61,8 @@ def _print(explanation: Explanation) -> None:
     for layer in explanation.transforms:
         print(printable(f"    {layer.name} ({layer.kind}): {'; '.join(layer.notes)}"))
     print("\n" + ", ".join(f"{label} {value}" for label, value in explanation.summary.items()))
+
+
+def _row(layer: Layer) -> tuple[str, ...]:
+    shape, dtype = format_shape(layer.result.shape), str(layer.result.dtype)
+    return layer.name, layer.kind, shape, dtype, layer.layout, layer.step, layer.algorithm

@@ -8,15 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from convoy import api
+from convoy.agreement import Criteria, Verdict
 from convoy.check import locate
-from convoy.check.compare import Criteria, Verdict
+from convoy.check.criteria import criteria_of
 from convoy.check.reference import Boundary, numpy_outputs, onnxruntime_outputs
 from convoy.devices import open_device
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.types import F16, Array
+from convoy.dialect.types import F16, Array, Value
 from convoy.importers import import_model
 from convoy.model import Model
 from convoy.options import Options
@@ -80,7 +81,7 @@ class Checker:
         inputs = self._boundary.inputs_from(inputs, {i.name: i.layout for i in signature.inputs})
         self.progress("running the reference")
         reference, expected = self._expected(inputs, reference)
-        criteria = Criteria.of(self.imported, tolerance)
+        criteria = criteria_of(self.imported, tolerance)
         verdicts = criteria.compare_outputs(found, expected)
         if not (diagnose and _wrong(verdicts)):
             return Report(reference, verdicts, "")
@@ -116,7 +117,7 @@ class Checker:
                 criteria.compare_outputs(self._boundary.outputs_from(found, layouts), expected)
             )
 
-        def values(graph: Graph) -> dict[object, Array]:
+        def values(graph: Graph) -> dict[Value, Array]:
             return locate.all_values(graph, self._boundary.inputs_for(graph, inputs))
 
         graph = self.imported.clone()
@@ -129,8 +130,8 @@ class Checker:
             before = graph.clone()
             run_stage(stage, graph, self.options)
             if wrong := wrong_outputs(graph):
-                known = values(before).values()
-                op = locate.first_unknown_layer(graph, values(graph), wrong, known, criteria)
+                earlier = values(before).values()
+                op = locate.first_unknown_layer(graph, values(graph), wrong, earlier, criteria)
                 return f"{_first(op)}, after the pass {stage.name}"
         converted = self._boundary.inputs_for(graph, inputs)
         op = locate.first_miscompiled_layer(

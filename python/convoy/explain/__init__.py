@@ -36,6 +36,8 @@ class Layer:
     kind: str
     result: TensorType
     layout: str = ""
+    step: str = ""
+    """The number of the kernel that computes it. Layers that are fused share one."""
     algorithm: str = ""
     computes: str = ""
     """The expression of an elementwise op, or the epilogue that was fused into another."""
@@ -127,9 +129,10 @@ def _layers(
     ops = [op for op in graph.main.ops() if not isinstance(op, Constant)]
     # A node may have become several ops. Its notes go to the one that does the most work.
     spokesman = {op.name: op for op in sorted(ops, key=lambda op: isinstance(op, Linear))}
-    kernel_of = {name: kernel for kernel in kernels for name in kernel.layers}
+    step_of = {name: step for step, kernel in enumerate(kernels) for name in kernel.layers}
     for position, op in enumerate(ops, len(positions)):
-        layout = _layout_of(op, layouts)
+        layout, step = _layout_of(op, layouts), step_of.get(op.name)
+        kernel = None if step is None else kernels[step]
         is_transform = isinstance(op, LayoutTransform | Transpose)
         remarks = tuple(notes.get(op.name, ())) if spokesman[op.name] is op else ()
         yield Layer(
@@ -137,7 +140,8 @@ def _layers(
             _kind_of(op),
             type_of(op.result),
             layout,
-            _algorithm_of(op, kernel_of.get(op.name), spokesman[op.name] is op),
+            "" if step is None else str(step),
+            _algorithm_of(op, kernel, spokesman[op.name] is op),
             _computation_of(op),
             remarks or (("the model itself moves these axes",) if is_transform else ()),
             tuple(dict.fromkeys(positions[each] for each in op.operands if each in positions)),
@@ -174,7 +178,9 @@ def _algorithm_of(op: Op, kernel: Kernel | None, speaks_for_name: bool) -> str:
     if isinstance(op, Linear) and op.schedule:
         return str(op.schedule)
     if kernel is None:
-        return "no kernel"
+        return "no kernel of its own"
+    if len(set(kernel.layers)) > 1:
+        return "fused with its neighbours"
     return kernel.algorithm if speaks_for_name else ""
 
 

@@ -74,11 +74,11 @@ def _layers(body: Element, explanation: Explanation) -> None:
     rows = (
         (
             *(layer.name, layer.kind, format_shape(layer.result.shape), str(layer.result.dtype)),
-            *(layer.layout, layer.algorithm, layer.computes, "; ".join(layer.notes)),
+            *(layer.layout, layer.step, layer.algorithm, layer.computes, "; ".join(layer.notes)),
         )
         for layer in explanation.layers
     )
-    header = ("layer", "op", "shape", "dtype", "layout", "algorithm", "fused", "notes")
+    header = ("layer", "op", "shape", "dtype", "layout", "step", "algorithm", "fused", "notes")
     for line, layer in zip(_table(section, header, rows), explanation.layers, strict=True):
         line.set("class", style_of(layer))
     if explanation.other_notes:

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from convoy.dialect.errors import ConvoyError
-from convoy.files import as_path
+from convoy.files import PathLike, as_path
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from convoy.dialect.graph import Graph
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]] | None
@@ -29,7 +31,7 @@ _OTHER_FORMATS = {
 
 
 def import_model(
-    source: object, *, input_shapes: Shapes = None, max_detections: int | None = None
+    source: PathLike | ModelProto, *, input_shapes: Shapes = None, max_detections: int | None = None
 ) -> Graph:
     """Import an `onnx.ModelProto`, or the path of an ONNX, Keras or MLIR file."""
     if not isinstance(source, str | os.PathLike):
@@ -78,7 +80,9 @@ def _require_contents(path: Path) -> None:
         raise ConvoyError(f"cannot read it: {error.strerror}") from None
 
 
-def _import_onnx(source: object, input_shapes: Shapes, max_detections: int | None) -> Graph:
+def _import_onnx(
+    source: Path | ModelProto, input_shapes: Shapes, max_detections: int | None
+) -> Graph:
     from convoy.importers.onnx import import_onnx
 
     return import_onnx(source, input_shapes=input_shapes, max_detections=max_detections)

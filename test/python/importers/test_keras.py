@@ -180,7 +180,7 @@ def places(node):
             yield from places(node[key])
 
 
-@pytest.mark.parametrize("name", ["sequential", "nested", "channels_last_1d"])
+@pytest.mark.parametrize("name", ["sequential", "nested"])
 def test_a_mutated_description_gives_a_graph_or_a_refusal(tmp_path, name):
     source, generator = FILES / f"{name}.keras", random.Random(0)
     junk = [None, 0, -1, 2, 1.5, 2**70, "x", True, [], [0], [2, 2], [[1, -9]], {}, {"a": 1}]

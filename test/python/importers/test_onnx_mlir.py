@@ -1,5 +1,8 @@
 """onnx-mlir's text gives what its ONNX twin gives."""
 
+import random
+import re
+
 import numpy as np
 import pytest
 
@@ -136,3 +139,18 @@ def test_older_forms_and_custom_syntax(tmp_path, body, expected):
 def test_refusals(tmp_path, text, message):
     with pytest.raises(ConvoyError, match=message):
         import_model(write(tmp_path, text))
+
+
+def test_mutated_text_gives_a_graph_or_a_refusal(tmp_path):
+    words = re.split(r"(\W)", CNN.replace('"0xWEIGHT"', "0.5"))
+    places = [at for at, word in enumerate(words) if word.strip()]
+    generator, refusals = random.Random(0), 0
+    for _ in range(80):
+        mutant = list(words)
+        junk = ["", "0", "-1", "99999999999", "none", "i1", "[]", words[generator.choice(places)]]
+        mutant[generator.choice(places)] = generator.choice(junk)
+        try:
+            import_model(write(tmp_path, "".join(mutant))).verify()
+        except ConvoyError:
+            refusals += 1
+    assert 0 < refusals < 80

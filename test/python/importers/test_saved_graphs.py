@@ -61,7 +61,7 @@ def test_version_1_still_opens():
 def test_a_newer_version_is_refused(saved):
     text = saved.read_text().replace("format_version = 1", "format_version = 2")
     saved.write_text(text.replace("convoy.conv", "convoy.future"))
-    with pytest.raises(ConvoyError, match="format version 2.*upgrade"):
+    with pytest.raises(ConvoyError, match=r"format version 2.*upgrade"):
         import_model(saved)
 
 

@@ -8,8 +8,9 @@ import pytest
 
 import convoy
 from convoy import api
+from convoy.agreement import Criteria
 from convoy.check import Checker
-from convoy.check.compare import Criteria
+from convoy.check.criteria import criteria_of
 from convoy.options import Options
 from convoy.plugin import constant, constant_value, ops, pattern, rewrite
 from support.onnx_models import Net
@@ -87,7 +88,7 @@ def test_a_quantised_model_is_judged_in_steps(command):
     rounded = net.QuantizeLinear(net.Relu(net.input("x", (2, 9))), 0.05, zero)
     onnx.save(net.model(net.DequantizeLinear(rounded, 0.05, zero)), "int8.onnx")
     assert "0.0 quantisation steps" in command("check", "int8.onnx").out
-    criteria = Criteria.of(Checker("int8.onnx", Options()).imported, 1e-4)
+    criteria = criteria_of(Checker("int8.onnx", Options()).imported, 1e-4)
     ((name, step),) = criteria.steps.items()
     assert step == pytest.approx(0.05)
     expected, one = np.zeros(20, np.float32), np.eye(20, dtype=np.float32)[0]

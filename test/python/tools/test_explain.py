@@ -24,7 +24,7 @@ class Page(HTMLParser):
 
 def test_each_layer_has_its_layout_fusions_and_algorithm(command, net):
     out = command("explain", "net.onnx", "--conv-algorithm", "direct").out
-    assert re.search(r"^first +conv 3x3 +1x10x12x8 +float32 +NHWC +direct", out, re.M)
+    assert re.search(r"^first +conv 3x3 +1x10x12x8 +float32 +NHWC +\d +direct", out, re.M)
     assert "epilogue: relu(x0)" in out
     assert "folded 'norm' into the weights" in out
 

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import convoy
 from convoy import ConvoyError, Pipeline
 from convoy.api import optimized_graph
+from convoy.dialect.interpreter import interpret
 from convoy.options import Options
 from convoy.plugin import elementwise, graph_pass, ops, pattern
 from convoy.tools import import_model, opt
@@ -156,7 +158,7 @@ def test_the_example_changes_the_model_and_its_text_runs_in_convoy_opt(
 
     command("net.onnx", "-o", "net.mlir", main=import_model.main)
     flags = f"--load-pass-plugin={EXAMPLE}", f"--pass-pipeline={text}"
-    assert 'epilogue = "hard_swish(x0)"' in command("net.mlir", *flags, main=opt.main).out
+    assert "hard_sigmoid(" in command("net.mlir", *flags, main=opt.main).out
 
 
 def test_an_installed_package_registers_through_its_entry_point(command, tmp_path, monkeypatch):
@@ -191,3 +193,12 @@ def test_a_failed_convoy_opt_leaves_its_output_alone(command):
     Path("bad.mlir").write_text("nonsense")
     assert command("bad.mlir", "-o", "out.mlir", main=opt.main).status == 1
     assert Path("out.mlir").read_text() == "earlier"
+
+
+def test_the_code_in_the_manual_runs(command, net):
+    page = (EXAMPLE.parents[1] / "docs" / "writing-passes.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    pipeline = Pipeline([names["prune"].with_options(below=100.0)])
+    graph = optimized_graph(net.proto, Options(pipeline=pipeline))
+    assert not interpret(graph, net.feeds)["third_0"].any()

@@ -1,18 +1,18 @@
-"""When two results count as the same: floats, quantised values, and lists of detections."""
+"""When two results count as the same: floats, quantised values, and lists of detections.
+
+It needs only numpy, so that it also runs where there is no compiler.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from convoy.dialect.expr import Arg, Call, Const
-from convoy.dialect.graph import Graph
-from convoy.dialect.op import producer
-from convoy.dialect.ops import Elementwise, Fusable, Reshape, Slice, Transpose, constant_value
-from convoy.dialect.types import Array, Value
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
 
 # Two exact integer pipelines still round differently, and the layers magnify that.
 MAX_STEPS, MAX_MEAN_STEPS = 10, 2
@@ -33,18 +33,6 @@ class Criteria:
     steps: Mapping[str, float] = field(default_factory=dict)
     """The quantisation step of each output that has a known one."""
     bounded_axes: Mapping[str, int] = field(default_factory=dict)
-
-    @staticmethod
-    def of(graph: Graph, tolerance: float) -> Criteria:
-        """The criteria that suit a model, as it was imported."""
-        with graph:
-            outputs = graph.outputs
-            return Criteria(
-                tolerance,
-                _is_quantized(graph),
-                {port.name: step for port in outputs if (step := _step_of(port.value))},
-                {port.name: port.bounded_axis for port in outputs if port.bounded_axis is not None},
-            )
 
     def compare_outputs(
         self, found: Mapping[str, Array], expected: Mapping[str, Array]
@@ -121,7 +109,7 @@ def _count_near_ties(found: Array, expected: Array, limits: Array, is_float: Arr
     for row in moved:
         equal = np.flatnonzero((_errors(found[unused], expected[row]) <= limits).all(1))
         if len(equal):
-            distances.append(abs(unused.pop(equal[0]) - row))
+            distances.append(abs(int(unused.pop(equal[0]) - row)))
         else:
             unmatched.append(row)
     if not is_float.any():
@@ -152,30 +140,3 @@ def _errors(found: Array, expected: Array) -> Array:
 
 def _largest(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)].astype(np.float64)).max(initial=0))
-
-
-def _is_quantized(graph: Graph) -> bool:
-    """Whether activations are rounded to integers. Quantised weights alone do not count."""
-    for op in graph.main.ops():
-        if isinstance(op, Elementwise | Fusable):
-            expr = op.expr if isinstance(op, Elementwise) else op.epilogue
-            rounds = any(
-                isinstance(node, Call) and node.function.startswith("quantize")
-                for node in expr.walk()
-            )
-            if rounds and constant_value(op.operands[0]) is None:
-                return True
-    return False
-
-
-def _step_of(value: Value) -> float | None:
-    op = producer(value)
-    while isinstance(op, Reshape | Slice | Transpose):
-        op = producer(op.input)
-    match op:
-        case Elementwise(expr=Call("dequantize", (_, Const(scale), _))):
-            return abs(scale)
-        case Elementwise(expr=Call("dequantize", (_, Arg(number), _))):
-            scales = constant_value(op.inputs[number])
-            return None if scales is None else _largest(scales)
-    return None
