@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 
@@ -29,6 +29,7 @@ class Port:
     layout: Layout | None = None
     bounded_axis: int | None = None
     count_of: str | None = None
+    _function: Function | None = field(default=None, repr=False, compare=False)
 
     @property
     def type(self) -> TensorType:
@@ -47,8 +48,9 @@ def _write_ports(ports: Sequence[Port]) -> ir.Attribute:
 
 
 class Function:
-    def __init__(self, operation: ir.Operation) -> None:
+    def __init__(self, operation: ir.Operation, module: ir.Module | None = None) -> None:
         self.operation = operation
+        self._module = module  # An op does not keep its module alive, and neither does a value.
         self.block = operation.regions[0].blocks[0]
 
     @staticmethod
@@ -79,7 +81,9 @@ class Function:
 
     def _ports(self, values: Sequence[Value], attribute: str, stem: str) -> list[Port]:
         attributes = self.operation.attributes
-        ports = [Port(f"{stem}{number}", value) for number, value in enumerate(values)]
+        ports = [
+            Port(f"{stem}{number}", value, _function=self) for number, value in enumerate(values)
+        ]
         for number, entries in enumerate(attributes[attribute] if attribute in attributes else ()):  # noqa: SIM401
             found = {
                 key: CODECS[kind].read(key, entries[f"convoy.{key}"])

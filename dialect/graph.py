@@ -58,7 +58,7 @@ class Graph:
     def functions(self) -> list[Function]:
         operations = (each.operation for each in self.module.body)
         return [
-            Function(each)
+            Function(each, self.module)
             for each in operations
             if each.name == "func.func" and len(each.regions[0].blocks) == 1
         ]

@@ -6,9 +6,12 @@ import functools
 
 from mlir import ir
 from mlir.dialects import irdl
+from mlir.dialects._ods_common import _cext
 
 import convoy.dialect.ops  # noqa: F401  (fills the table)
 from convoy.dialect.op import OPS, Op
+
+_cext.globals.append_dialect_search_prefix("convoy.dialect")  # See convoy.py.
 
 
 def _define(op: type[Op]) -> None:
