@@ -48,7 +48,7 @@ class _Chain:
             layers,
             source,
         )
-        self.stages = [layer.stage(kernel, by_rows=layer is not layers[-1]) for layer in layers]
+        self.stages = [layer.stage(kernel, by_rows=len(layers) > 1) for layer in layers]
         self.rings = [
             Ring(kernel, stage, layer.geometry)
             if number or not self._reads_in_place(stage)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convoy.dialect.types import F32, I16, I32, Array, ceil_div, round_up
+from convoy.lowering.cpu.algorithm import Knobs
 from convoy.lowering.cpu.dot import Dot
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Shares, Sink
@@ -53,14 +54,16 @@ class Filters:
     """Each group has full panels and perhaps a narrower last one."""
 
     def __init__(
-        self, kernel: CpuKernel, dot: Dot, weights: Array, bias: Array, groups: int, vectors: int
+        self, kernel: CpuKernel, dot: Dot, weights: Array, bias: Array, groups: int, knobs: Knobs
     ) -> None:
         """`weights` is `[runs, length, channels]`: a run is read from contiguous inputs."""
-        self.dot, self.groups, self.vectors = dot, groups, vectors
+        self.dot, self.groups = dot, groups
+        self.vectors = vectors = knobs["vectors"]
         self.runs, length, channels = weights.shape
         self.steps = ceil_div(length, dot.depth)
         self.outputs = channels // groups
         self.full, self.rest = divmod(self.outputs, vectors * dot.lanes)
+        self.panels = max(min(knobs.get("panels", 1), self.full), 1)
         self.shares = groups if groups > 1 else self.full + bool(self.rest)
         packed = [self._pack(each) for each in np.split(weights, groups, axis=2)]
         self._weights = kernel.constant(np.stack(packed) if groups > 1 else packed[0][None])
@@ -76,21 +79,44 @@ class Filters:
             parts.append(self.dot.pack(weights[..., split:], vectors).ravel())
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
-    def each(self, shares: Shares) -> Iterator[Channels]:
+    def sweeps(self, shares: Shares) -> Iterator[Sweep]:
         """The panels of these shares. A share is a group if there are several, else a panel."""
-        grouped, width = self.groups > 1, self.vectors * self.dot.lanes
+        grouped, together = self.groups > 1, self.panels
+        panels = Shares(Index(), Index.of(self.full + 1)) if grouped else shares
+        end = panels.end.at_most(self.full)
         for group in shares.each() if grouped else [Index()]:
-            for number in loop(self.full) if grouped else shares.each(self.full):
-                yield self._channels(group, number * width, width)
-            for _ in only_if(self.rest > 0 and (grouped or Index.of(self.full).below(shares.end))):
-                yield self._channels(group, Index.of(self.full * width), self.rest)
+            for number in loop((end - panels.first + together - 1) // together if self.full else 0):
+                first = panels.first + number * together
+                stop = (first + together).at_most(end) if together > 1 else first + 1
+                yield Sweep(self, group, Shares(first, stop), self.vectors * self.dot.lanes)
+            for _ in only_if(self.rest > 0 and Index.of(self.full).below(panels.end)):
+                yield Sweep(
+                    self, group, Shares(Index.of(self.full), Index.of(self.full + 1)), self.rest
+                )
 
-    def _channels(self, group: Index, first: Index, count: int) -> Channels:
-        start = self._weights.at(group, first * (self.runs * self.steps * self.dot.depth))
-        panel = Panel(self.dot, start, ceil_div(count, self.dot.lanes), self.steps, self.runs)
-        return Channels(
-            panel, self._bias.at(group, first), group, group * self.outputs + first, count
-        )
+    def channels(self, group: Index, number: Index, count: int) -> Channels:
+        dot, first = self.dot, number * (self.vectors * self.dot.lanes)
+        start = self._weights.at(group, first * (self.runs * self.steps * dot.depth))
+        panel = Panel(dot, start, ceil_div(count, dot.lanes), self.steps, self.runs, self.panels)
+        bias = self._bias.at(group, first)
+        return Channels(panel, bias, group, group * self.outputs + first, count)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Panels of `width` channels that a tile goes through before the next tile's turn."""
+
+    filters: Filters
+    group: Index
+    panels: Shares
+    width: int
+
+    @property
+    def vectors(self) -> int:
+        return ceil_div(self.width, self.filters.dot.lanes)
+
+    def __iter__(self) -> Iterator[Channels]:
+        return (self.filters.channels(self.group, at, self.width) for at in self.panels.each())
 
 
 def filter_cycles(dot: Dot, count: int, channels: int, pixels: int, vectors: int) -> float:

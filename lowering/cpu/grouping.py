@@ -1,8 +1,9 @@
-"""Decides which layers run as one kernel, so that the tensor between them never leaves the cache."""
+"""Decides which layers run as one kernel, so that the tensors between them stay in cache."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 from convoy.dialect.op import has_one_user, producer
 from convoy.dialect.ops import Convolution, Elementwise, LayoutTransform, Pool, Resize, Transpose
@@ -11,18 +12,31 @@ from convoy.lowering.cpu.layer import Layer
 from convoy.lowering.placement import is_placed_for_free
 from convoy.lowering.target import CpuTarget
 
-_MAX_LAYERS = 4
+_MAX_LAYERS = 4  # Each thread recomputes the rows at its edge, more of them for every layer.
+_MIN_SHARE_OF_CACHE = 0.5
 _MIN_WIDTH = 18  # Narrower rows leave the register tiles part empty.
 
 
 def chains(layers: Iterable[Layer], target: CpuTarget) -> dict[Value, list[Layer]]:
     """Each chain of layers, by the result of its last."""
-    found: dict[Value, list[Layer]] = {}
+    runs: dict[Value, list[Layer]] = {}
     for layer in layers:
-        before = found.get(layer.op.input)
-        joins = before is not None and _can_join(before[-1], layer) and _pays(before, layer, target)
-        found[layer.op.result] = [*(found.pop(layer.op.input) if joins else ()), layer]
-    return found
+        before = runs.get(layer.op.input)
+        joins = before is not None and _can_join(before[-1], layer) and _pays(layer, target)
+        run = runs[layer.op.result] = runs.pop(layer.op.input) if joins else []
+        run.append(layer)
+    return {chain[-1].op.result: chain for run in runs.values() for chain in _cut(run, target)}
+
+
+def _cut(run: list[Layer], target: CpuTarget) -> Iterator[list[Layer]]:
+    """Take the longest chains that fit the cache, and end each at its smallest tensor."""
+    while run:
+        weights = itertools.accumulate(layer.weight_bytes for layer in run[:_MAX_LAYERS])
+        length = max(sum(total < target.l2_bytes // 2 for total in weights), 1)
+        if length < len(run):
+            length = min(range(length, 0, -1), key=lambda end: _input_bytes(run[end]))
+        yield run[:length]
+        run = run[length:]
 
 
 def _has_image_rows(layer: Layer) -> bool:
@@ -42,17 +56,14 @@ def _can_join(first: Layer, second: Layer) -> bool:
     return first.works_by_rows and rows_agree and _only_feeds(first.op.result, second)
 
 
-def _pays(before: list[Layer], layer: Layer, target: CpuTarget) -> bool:
+def _input_bytes(layer: Layer) -> int:
+    return type_of(layer.op.input).nbytes // layer.geometry.batch
+
+
+def _pays(layer: Layer, target: CpuTarget) -> bool:
     g = layer.geometry
-    between = type_of(layer.op.input).nbytes // g.batch
-    weights = sum(each.weight_bytes for each in (*before, layer))
-    return (
-        len(before) < _MAX_LAYERS
-        and between > target.l2_bytes // 2
-        and weights < target.l2_bytes // 2
-        and g.width >= _MIN_WIDTH
-        and g.in_channels > 4
-    )
+    is_large = _input_bytes(layer) > target.l2_bytes * _MIN_SHARE_OF_CACHE
+    return is_large and g.width >= _MIN_WIDTH and g.in_channels > 4
 
 
 def computes_its_input(layer: Layer) -> bool:

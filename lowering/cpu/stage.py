@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from convoy.dialect.types import DType
 from convoy.lowering.emit.control import loop
-from convoy.lowering.emit.index import Index, IndexLike
+from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val
 
@@ -43,8 +43,8 @@ class Shares:
     first: Index
     end: Index
 
-    def each(self, limit: IndexLike | None = None) -> Iterator[Index]:
-        return loop(self.end if limit is None else self.end.at_most(limit), self.first)
+    def each(self) -> Iterator[Index]:
+        return loop(self.end, self.first)
 
 
 class Stage:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from mlir.dialects import llvm
+
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.dot import Dot
 from convoy.lowering.emit.control import accumulate, loop
@@ -21,7 +23,6 @@ Reader: TypeAlias = Callable[[Index], Val]
 """One pixel's inputs, by their position along the sum."""
 
 MAX_PIXELS = 12
-MAX_UNROLLED_STEPS = 24
 CACHE_LINE = 64
 
 _FMA_LATENCY = 4.5
@@ -38,6 +39,8 @@ class Panel:
     vectors: int
     steps: int
     runs: int = 1
+    lookahead: int = 1
+    """How many panels further on the one to prefetch is."""
 
     @property
     def step_size(self) -> int:
@@ -53,7 +56,6 @@ class Panel:
         readers: Sequence[Reader],
         run: IndexLike = 0,
         turn: tuple[Index, int] | None = None,
-        unrolled: bool = False,
     ) -> list[Val]:
         """Add one run's products to `sums`, which has `vectors` entries for each reader.
 
@@ -68,7 +70,7 @@ class Panel:
                 self._prefetch(*turn, Index.of(run) * (self.steps // unroll) + number)
             return self._steps(sums, readers, weights, number * unroll, unroll)
 
-        trips = 0 if unrolled else self.steps // unroll
+        trips = self.steps // unroll
         sums = accumulate(trips, sums, trip)
         for first in range(trips * unroll, self.steps, unroll):
             count = min(unroll, self.steps - first)
@@ -83,6 +85,8 @@ class Panel:
         stretch = vector_at(first * dot.depth, count * dot.depth)
         held = [read(stretch) for read in readers] if dot.by_lane else []
         for step in range(count):
+            if step and not dot.by_lane:
+                _keep_loads_apart()
             row = weights + (first + step) * self.step_size
             columns = [row.load(vector_at(v * width, width)) for v in range(self.vectors)]
             position = vector_at((first + step) * dot.depth, dot.depth)
@@ -94,9 +98,19 @@ class Panel:
 
     def _prefetch(self, tile: Index, tiles: int, trip: Index) -> None:
         pace = ceil_div(self.dot.unroll * self.step_size, tiles)
-        ahead = self.start + self.size + tile * ceil_div(self.size, tiles) + trip * pace
+        ahead = (
+            self.start
+            + self.lookahead * self.size
+            + tile * ceil_div(self.size, tiles)
+            + trip * pace
+        )
         for offset in range(0, pace, CACHE_LINE // self.dot.weight.itemsize):
             ahead.prefetch(offset)
+
+
+def _keep_loads_apart() -> None:
+    """A fence for the compiler alone. LLVM would start the next step's loads early, and spill."""
+    llvm.fence(llvm.AtomicOrdering.acquire, syncscope="singlethread")
 
 
 def pixel_tiles(count: Index, largest: int) -> Iterator[tuple[Index, int, tuple[Index, int]]]:

@@ -13,7 +13,7 @@ from convoy.lowering.cpu.dot import Dot, dot_for
 from convoy.lowering.cpu.filters import Channels, Filters, filter_cycles
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
-from convoy.lowering.cpu.tile import MAX_UNROLLED_STEPS, most_pixels, pixel_tiles, tile_sizes
+from convoy.lowering.cpu.tile import most_pixels, pixel_tiles, tile_sizes
 from convoy.lowering.cpu.traffic import SHARED_CACHE_RATE, spilled, with_weight_traffic
 from convoy.lowering.emit.control import accumulate
 from convoy.lowering.emit.index import Index
@@ -40,7 +40,11 @@ class Direct(Algorithm):
     def knobs(self) -> Mapping[str, Sequence[int]]:
         height = self.geometry.out_height
         bands = {ceil_div(height, ceil_div(height, band)) for band in _BANDS}
-        return {**tile_sizes(self.dot, self.geometry.group_outputs), "band": sorted(bands)}
+        return {
+            **tile_sizes(self.dot, self.geometry.group_outputs),
+            "band": sorted(bands),
+            "panels": [1],
+        }
 
     def cost(self, knobs: Knobs) -> float:
         g, dot, vectors = self.geometry, self.dot, knobs["vectors"]
@@ -77,12 +81,13 @@ class DirectStage(Stage):
         self.steps = ceil_div(g.out_height, knobs["band"])
         self.rows_held = g.rows.reach(ceil_div(g.out_height, self.steps))
 
+        # Copying a few channels is quickest plane by plane, and a tile reads scalars anyway.
+        planar = g.in_channels <= 4 and dot.depth == 1 and not dot.by_lane
         # The taps of a kernel row are one run of the sum, if their inputs lie side by side.
-        self.run_taps = g.columns.size if g.groups == g.columns.dilation == 1 else 1
-        run_length = self.run_taps * g.group_inputs
+        adjacent = g.groups == g.columns.dilation == 1 and not planar
+        self.run_taps = g.columns.size if adjacent else 1
         shift = dot.shift(algorithm.workload.input_dtype, parameters.zero_point)
         fill = parameters.zero_point - shift
-        is_short = g.in_channels <= 4 and run_length <= MAX_UNROLLED_STEPS
         self.feed = Feed(
             dot.operand,
             g.rows.reach(g.out_height),
@@ -92,11 +97,11 @@ class DirectStage(Stage):
             shift,
             fill,
             dense=algorithm.workload.taps > 1 or dot.depth > 1,
-            planar=is_short and dot.depth == 1 and not dot.by_lane,
+            planar=planar,
         )
         weights = parameters.weights.reshape(-1, self.run_length(), g.out_channels)
         bias = parameters.bias_for(fill)
-        self.filters = Filters(kernel, dot, weights, bias, g.groups, knobs["vectors"])
+        self.filters = Filters(kernel, dot, weights, bias, g.groups, knobs)
         self.shares = self.filters.shares
 
     def run_length(self) -> int:
@@ -117,15 +122,16 @@ class DirectStage(Stage):
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         first_row, rows = self.output_rows(step)
         width = self.geometry.out_width
-        for channels in self.filters.each(shares):
-            vectors = channels.panel.vectors
+        for sweep in self.filters.sweeps(shares):
+            vectors = sweep.vectors
             largest = most_pixels(self.dot, vectors, self.pixels)
             for start, size, turn in pixel_tiles(rows * width, largest):
                 pixels = [divmod(start + pixel, width) for pixel in range(size)]
                 pixels = [(first_row + row, column) for row, column in pixels]
-                sums = self.multiply(image, channels, start, pixels, turn)
-                for at, (row, column) in enumerate(pixels):
-                    channels.finish(sums[at * vectors : (at + 1) * vectors], row, column, sink)
+                for channels in sweep:
+                    sums = self.multiply(image, channels, start, pixels, turn)
+                    for at, pixel in enumerate(pixels):
+                        channels.finish(sums[at * vectors : (at + 1) * vectors], *pixel, sink)
 
     def multiply(
         self,
@@ -138,12 +144,17 @@ class DirectStage(Stage):
         """The sums of one tile, whose first pixel is number `start` of its band."""
         g = self.geometry
 
-        def add_run(run: Index, sums: list[Val]) -> list[Val]:
-            tap = divmod(run * self.run_taps, g.columns.size)
-            readers = [functools.partial(self.read, image, channels.group, p, tap) for p in pixels]
-            return channels.panel.multiply(sums, readers, run, turn, unrolled=self.feed.planar)
+        runs_in_a_row = g.columns.size // self.run_taps
 
-        return accumulate(self.filters.runs, channels.start(len(pixels)), add_run)
+        def add_run(row: Index, number: Index, sums: list[Val]) -> list[Val]:
+            tap = row, number * self.run_taps
+            readers = [functools.partial(self.read, image, channels.group, p, tap) for p in pixels]
+            return channels.panel.multiply(sums, readers, row * runs_in_a_row + number, turn)
+
+        def add_row(row: Index, sums: list[Val]) -> list[Val]:
+            return accumulate(runs_in_a_row, sums, functools.partial(add_run, row))
+
+        return accumulate(g.rows.size, channels.start(len(pixels)), add_row)
 
     def read(
         self,
@@ -157,7 +168,5 @@ class DirectStage(Stage):
         g = self.geometry
         row = pixel[0] * g.rows.stride + tap[0] * g.rows.dilation
         column = pixel[1] * g.columns.stride + tap[1] * g.columns.dilation
-        if self.feed.planar and self.run_taps > 1:
-            return image[row, column + position // g.in_channels, position % g.in_channels]
         # In a dense row, channels past the last are the next pixel's.
         return image[row, column, group * g.group_inputs + position]

@@ -79,7 +79,7 @@ class _TransposedStage(Stage):
         width = _halo(g.columns) + self.phase_width + ceil_div(g.columns.before, g.columns.stride)
         self.feed = Feed(dot.operand, height, width, _halo(g.rows), _halo(g.columns))
         weights = parameters.weights.reshape(-1, g.group_inputs, g.out_channels)
-        self.filters = Filters(kernel, dot, weights, parameters.bias, g.groups, knobs["vectors"])
+        self.filters = Filters(kernel, dot, weights, parameters.bias, g.groups, knobs)
         self.shares = self.filters.shares
 
     def rows_read(self, step: Index) -> tuple[Index, Index]:
@@ -88,17 +88,21 @@ class _TransposedStage(Stage):
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         g = self.geometry
-        for channels in self.filters.each(shares):
-            vectors = channels.panel.vectors
-            largest = most_pixels(self.dot, vectors, self.pixels)
-            for offset in loop(g.columns.stride):
-                for start, size, _ in pixel_tiles(Index.of(self.phase_width), largest):
-                    columns = [(start + at) * g.columns.stride + offset for at in range(size)]
-                    sums = self._multiply(image, channels, step, columns)
-                    for at, column in enumerate(columns):
-                        for _ in only_if(column.below(g.out_width)):
-                            part = sums[at * vectors : (at + 1) * vectors]
-                            channels.finish(part, step, column, sink)
+        for sweep in self.filters.sweeps(shares):
+            largest = most_pixels(self.dot, sweep.vectors, self.pixels)
+            for channels in sweep:
+                for offset in loop(g.columns.stride):
+                    for start, size, _ in pixel_tiles(Index.of(self.phase_width), largest):
+                        columns = [(start + at) * g.columns.stride + offset for at in range(size)]
+                        self._tile(image, channels, step, columns, sink)
+
+    def _tile(
+        self, image: Tensor, channels: Channels, row: Index, columns: Sequence[Index], sink: Sink
+    ) -> None:
+        sums, vectors = self._multiply(image, channels, row, columns), channels.panel.vectors
+        for at, column in enumerate(columns):
+            for _ in only_if(column.below(self.geometry.out_width)):
+                channels.finish(sums[at * vectors : (at + 1) * vectors], row, column, sink)
 
     def _multiply(
         self, image: Tensor, channels: Channels, row: Index, columns: Sequence[Index]
