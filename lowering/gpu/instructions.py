@@ -27,25 +27,29 @@ def _reading(word: Val, dtype: DType) -> Val:
     return scope.once(("bits", word.ir, dtype), lambda: word.bits_as(dtype))
 
 
+def _attribute(text: str) -> ir.Attribute:
+    return scope.at_entry(text, lambda: ir.Attribute.parse(text))
+
+
+def _sign(dtype: DType) -> ir.Attribute:
+    return _attribute(f"#nvvm.dot_accumulate_type<{'signed' if dtype == I8 else 'unsigned'}>")
+
+
 def multiply_words(a: Val, b: Val, total: Val, dtypes: tuple[DType, DType]) -> Val:
     """Add the dot product of two words, each of which holds one element or four bytes."""
     left, right = map(_reading, (a, b), dtypes)
     if left.lanes == 1:
         return fma(left, right, total)
-    left_sign, right_sign = (
-        nvvm.DotAccumulateType.SIGNED if dtype == I8 else nvvm.DotAccumulateType.UNSIGNED
-        for dtype in dtypes
-    )
-    operands = left.ir, left_sign, right.ir, right_sign, total.ir
+    operands = left.ir, _sign(dtypes[0]), right.ir, _sign(dtypes[1]), total.ir
     return total.like(nvvm.DotAccumulate4WayOp(total.ir.type, *operands).result)
 
 
 def copy_async(
-    target: Pointer, source: Pointer, size: int, *, or_zeros: Condition, is_reused: bool
+    target: Pointer, source: Pointer, size: int, *, inside: Condition, is_reused: bool
 ) -> None:
-    """Start a copy from global to shared memory. Unless `or_zeros` holds, nothing is read."""
+    """Start a copy from global to shared memory. Unless it is `inside`, it just writes zeros."""
     address = llvm.addrspacecast(llvm.PointerType.get(_GLOBAL_SPACE), source.address())
-    read = None if or_zeros is True else select(or_zeros, constant(size, I32), 0).ir
+    read = None if inside is True else select(inside, constant(size, I32), 0).ir
     skips_l1 = size == WIDEST_ACCESS_BYTES and not is_reused
     cache = nvvm.LoadCacheModifierKind.CG if skips_l1 else nvvm.LoadCacheModifierKind.CA
     nvvm.CpAsyncOp(target.address(), address, size, cache, cpSize=read)
@@ -75,7 +79,7 @@ def load_matrices(row: Pointer, count: int) -> list[Val]:
         row.address(),
         count,
         nvvm.MMALayout.row,
-        ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
+        _attribute("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
         nvvm.LdStMatrixEltType.B16,
     )
     return _members(loaded.result, I32, count)
@@ -98,7 +102,7 @@ def multiply_matrices(
     register = F16 if dtypes[0] == F16 else I32
     product = nvvm.MmaOp(
         _struct_of(sum_dtype, len(sums)),
-        scope.at_entry(shape, lambda: ir.Attribute.parse(shape)),
+        _attribute(shape),
         nvvm.MMALayout.row,
         nvvm.MMALayout.col,
         [_reading(word, register).ir for word in a],

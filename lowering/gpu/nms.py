@@ -18,7 +18,7 @@ from convoy.lowering.emit.value import Val, constant, select
 from convoy.lowering.gpu.chips import WARP
 from convoy.lowering.gpu.module import GpuModule
 from convoy.lowering.gpu.sort import place_of
-from convoy.lowering.gpu.suppression import Class, suppress
+from convoy.lowering.gpu.suppression import BOX_FIELDS, Class, suppress
 from convoy.lowering.gpu.threads import added, combine_across, exclusive_scan, share_out
 from convoy.lowering.views import View
 
@@ -56,16 +56,17 @@ class _Steps:
 
     def suppress(self) -> None:
         op, placement = self.op, self.module.placement
-        shape = (*self.counts.shape, op.class_capacity, 4)
-        corners = self.module.temporary(TensorType.of(shape, F32), op.name)
+        shape = (*self.counts.shape, op.class_capacity, BOX_FIELDS)
+        kept_boxes = self.module.temporary(TensorType.of(shape, F32), op.name)
         with self.module.kernel([op.name], "nms suppress") as kernel:
             image, label = kernel.blocks(*self.counts.shape)
             thread, _, _ = kernel.threads(_THREADS)
             memory = Class(
-                _inner(kernel.tensor(placement[op.boxes]), image),
+                kernel.tensor(placement[op.boxes]),
+                image,
                 _inner(kernel.tensor(placement[op.scores]), image, label),
                 _inner(kernel.exchange(self.records), image, label),
-                _inner(kernel.exchange(corners), image, label),
+                _inner(kernel.exchange(kept_boxes), image, label),
             )
             kept = suppress(kernel, placement, op, memory)
             for _ in only_if(thread.below(1)):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from convoy.dialect.types import U32, U64, DType
+from convoy.dialect.types import I64, U32, U64, DType, lowest
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import only_if, while_loop
-from convoy.lowering.emit.floats import bits, is_nan
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Cell, Tensor
 from convoy.lowering.emit.value import Val, constant, select
+from convoy.lowering.formulas.selection import key_dtype, top_k_key
 from convoy.lowering.gpu.module import GpuKernel
 from convoy.lowering.gpu.threads import barrier, share_out
 
@@ -26,25 +26,15 @@ def shared_capacity(columns: int) -> int:
     return SHARED_BYTES // (columns * U64.itemsize)
 
 
-def key_dtype(dtype: DType) -> DType:
-    return U64 if dtype.itemsize == U64.itemsize else U32
+def record(value: Val, place: Val, largest: bool = True) -> list[Val]:
+    """It sorts the best value first, and among equals the lower place."""
+    key = ~top_k_key(value, largest)
+    unsigned = (key ^ lowest(key.dtype)).to(U64)
+    return [unsigned, place.to(U64)] if key.dtype == I64 else [unsigned << 32 | place.to(U64)]
 
 
-def ascending_key(value: Val) -> Val:
-    """An unsigned integer in the order of the value. NaN is largest, and the two zeros are equal."""
-    dtype = key_dtype(value.dtype)
-    sign = 1 << (8 * dtype.itemsize - 1)
-    if value.dtype.kind != "f":
-        return value.to(dtype) ^ sign if value.dtype.kind == "i" else value.to(dtype)
-    pattern = bits(select(value.compare("eq", 0), 0, value)).to(dtype)
-    return select(is_nan(value), -1, select(pattern >= sign, ~pattern, pattern | sign))
-
-
-def record(key: Val, place: Val) -> list[Val]:
-    """Among equal keys the lower place comes first."""
-    if key.dtype == U64:
-        return [key, place.to(U64)]
-    return [key.to(U64) << 32 | place.to(U64)]
+def record_columns(dtype: DType) -> int:
+    return 2 if key_dtype(dtype) == I64 else 1
 
 
 def place_of(last_column: Val, extent: int) -> Index:
@@ -65,8 +55,7 @@ def sort_in_place(kernel: GpuKernel, records: Records, count: Index) -> None:
         with while_loop(lambda: distance.value > 0):
             apart = distance.value
             partner = select(apart.compare("eq", half.value), apart * 2 - 1, apart)
-            # The pairs in the last, incomplete stretch start from the same count as in the others.
-            pairs = (count.value() + apart) >> 1
+            pairs = (count.value() + apart) >> 1  # No fewer than there are.
             for pair in share_out(kernel, Index.from_value(pairs, 0, most)):
                 low = pair.value() + (pair.value() & -apart)
                 for _ in only_if((low ^ partner) < count.value()):

@@ -5,31 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convoy.dialect.expr import Expr
 from convoy.dialect.ops import Nms
 from convoy.dialect.types import F32, I32, I64, ceil_div
 from convoy.lowering.emit.control import accumulate, loop, only_if, while_loop
-from convoy.lowering.emit.floats import is_nan
-from convoy.lowering.emit.functions import emit_expr
-from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Cell, Tensor
 from convoy.lowering.emit.value import Val, constant, larger, select, smaller
+from convoy.lowering.formulas.selection import Box, is_candidate
 from convoy.lowering.gpu.module import GpuKernel
-from convoy.lowering.gpu.sort import ascending_key, place_of, record, sort_global
+from convoy.lowering.gpu.sort import place_of, record, sort_global
 from convoy.lowering.gpu.threads import combine_across, exclusive_scan
 from convoy.lowering.placement import Placement
 
-_CORNERS = vector_at(0, 4)
+BOX_FIELDS = len(Box._fields)
 
 
 class Class(NamedTuple):
     """The memory of one class."""
 
     boxes: Tensor
+    image: Index
     scores: Tensor
     records: Tensor
     """First the candidates, and in the end the kept boxes: their scores and numbers, best first."""
-    kept_corners: Tensor
+    kept_boxes: Tensor
 
 
 def suppress(kernel: GpuKernel, placement: Placement, op: Nms, memory: Class) -> Val:
@@ -54,8 +53,7 @@ def _collect_candidates(kernel: GpuKernel, memory: Class, least: Val | None) -> 
     def look_at(trip: Index) -> tuple[Index, Val, Val]:
         box = trip * threads + kernel.thread
         score = memory.scores[box.at_most(boxes - 1),]
-        passes = ~is_nan(score) if least is None else score > least
-        return box, score, passes & box.below(boxes)
+        return box, score, is_candidate(score, least) & box.below(boxes)
 
     (own,) = accumulate(trips, [constant(0, I32)], lambda t, n: [n[0] + look_at(t)[2].to(I32)])
     before, total = exclusive_scan(kernel, own)
@@ -63,7 +61,7 @@ def _collect_candidates(kernel: GpuKernel, memory: Class, least: Val | None) -> 
     for trip in loop(trips):
         box, score, passes = look_at(trip)
         for _ in only_if(passes):
-            (entry,) = record(~ascending_key(score), box.value())
+            (entry,) = record(score, box.value())
             memory.records[Index.from_value(place.value, 0, boxes - 1),] = entry
             place.value += 1
     return Index.from_value(total, 0, boxes)
@@ -77,24 +75,25 @@ def _keep_best(kernel: GpuKernel, op: Nms, memory: Class, count: Index, iou: Val
     """
     (boxes,), threads, thread = memory.scores.shape, kernel.thread_count, kernel.thread
     number, total = thread.value().to(I32), count.value().to(I32)
-    in_hand = kernel.shared((threads, 4), F32)
+    in_hand = kernel.shared((threads, BOX_FIELDS), F32)
     kept, first = Cell(constant(0, I32)), Cell(constant(0, I32))
     with while_loop(lambda: (first.value < total) & (kept.value < most)):
         place = first.value + number
         entry = memory.records[Index.from_value(smaller(place, total - 1), 0, boxes - 1),]
-        own = _corners(op, memory.boxes[place_of(entry, boxes), _CORNERS])
-        in_hand[thread, _CORNERS] = own
+        own = Box.read(memory.boxes, memory.image, place_of(entry, boxes), op.center_point_box)
+        _store(in_hand, thread, own)
         is_left = Cell(place < total)
         for earlier in loop(Index.from_value(kept.value, 0, op.class_capacity)):
-            is_left.value &= ~_overlaps(own, memory.kept_corners[earlier, _CORNERS], iou)
+            is_left.value &= ~own.overlaps(_load(memory.kept_boxes, earlier), iou)
         best = Cell(_first_thread(kernel, is_left.value))
         with while_loop(lambda: (best.value < threads) & (kept.value < most)):
             is_best = number.compare("eq", best.value)
             for _ in only_if(is_best):
                 slot = Index.from_value(kept.value, 0, op.class_capacity - 1)
-                memory.records[slot,], memory.kept_corners[slot, _CORNERS] = entry, own
-            other = in_hand[Index.from_value(best.value, 0, threads - 1), _CORNERS]
-            is_left.value &= ~(is_best | _overlaps(own, other, iou))
+                memory.records[slot,] = entry
+                _store(memory.kept_boxes, slot, own)
+            other = _load(in_hand, Index.from_value(best.value, 0, threads - 1))
+            is_left.value &= ~(is_best | own.overlaps(other, iou))
             kept.value += 1
             best.value = _first_thread(kernel, is_left.value)
         first.value += threads
@@ -111,23 +110,10 @@ def _first_thread(kernel: GpuKernel, condition: Val) -> Val:
     return combine_across(kernel, [number], earlier, kernel.thread_count)[0]
 
 
-def _corners(op: Nms, box: Val) -> Val:
-    """The low corner, and then the high one."""
-    first, second = box.shuffle((0, 1)), box.shuffle((2, 3))
-    if op.center_point_box:
-        low, high = first - second * 0.5, first + second * 0.5
-    else:
-        low, high = (emit_expr(Expr.parse(f"{f}(x0, x1)"), (first, second)) for f in ("min", "max"))
-    return low.shuffle(range(4), high)
+def _store(table: Tensor, row: Index, box: Box) -> None:
+    for column, field in enumerate(box):
+        table[row, column] = field
 
 
-def _overlaps(a: Val, b: Val, threshold: Val) -> Val:
-    """A box with a NaN has a NaN area, so it overlaps nothing."""
-
-    def area(sides: Val) -> Val:
-        return sides.lane(0) * sides.lane(1)
-
-    (a_low, a_high), (b_low, b_high) = ((x.shuffle((0, 1)), x.shuffle((2, 3))) for x in (a, b))
-    sides = smaller(a_high, b_high) - larger(a_low, b_low)
-    union = area(a_high - a_low) + area(b_high - b_low) - area(sides)
-    return (sides.lane(0) > 0) & (sides.lane(1) > 0) & (area(sides) / union > threshold)
+def _load(table: Tensor, row: Index) -> Box:
+    return Box(*(table[row, column] for column in range(BOX_FIELDS)))

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from mlir import ir
 from mlir.dialects import gpu, llvm
 
 from convoy.dialect.types import F32, I32, Shape, ceil_div
@@ -58,12 +59,15 @@ def share_out(kernel: GpuKernel, count: IndexLike) -> Iterator[Index]:
 def repeat(
     count: int, values: list[Val], step: Callable[[Index, list[Val]], list[Val]], *, unrolled: bool
 ) -> list[Val]:
-    """Like `accumulate`, or with the trips written out."""
-    if not unrolled:
-        return accumulate(count, values, step)
-    for trip in range(count):
-        values = step(Index.of(trip), values)
-    return values
+    """Like `accumulate`, but the caller decides on unrolling. LLVM's own costs registers."""
+    if unrolled or count <= 1:
+        for trip in range(count):
+            values = step(Index.of(trip), values)
+        return values
+    results = accumulate(count, values, step)
+    rolled = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+    results[0].ir.owner.attributes["loop_annotation"] = rolled
+    return results
 
 
 def shuffled(value: Val, mode: str, operand: int) -> Val:

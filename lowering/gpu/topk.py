@@ -14,10 +14,9 @@ from convoy.lowering.emit.value import Val
 from convoy.lowering.gpu.chips import WARP
 from convoy.lowering.gpu.module import GpuKernel, GpuModule
 from convoy.lowering.gpu.sort import (
-    ascending_key,
-    key_dtype,
     place_of,
     record,
+    record_columns,
     shared_capacity,
     sort_in_place,
 )
@@ -82,8 +81,7 @@ class _Rounds:
         if entrants:
             return [column[place,] for column in _columns(kernel.tensor(entrants), row)]
         source = kernel.tensor(self.module.placement[self.op.input])
-        key = ascending_key(source[self._at(row, place)])
-        return record(~key if self.op.largest else key, place.value())
+        return record(source[self._at(row, place)], place.value(), self.op.largest)
 
     def _write(self, kernel: GpuKernel, row: Index, rank: Index, place: Index) -> None:
         views = (self.module.placement[each] for each in (self.op.input, *self.op.results))
@@ -101,5 +99,4 @@ def emit_topk(module: GpuModule, op: TopK) -> None:
     source = type_of(op.input)
     rows, extent = math.prod(with_extent(source.shape, op.axis, 1)), source.shape[op.axis]
     if rows and op.k:
-        columns = 2 if key_dtype(source.dtype) == U64 else 1
-        _Rounds(module, op, rows, extent, columns).emit(None, extent)
+        _Rounds(module, op, rows, extent, record_columns(source.dtype)).emit(None, extent)

@@ -1,4 +1,4 @@
-"""What every algorithm provides. Its class is the method, and an instance a setting of its knobs."""
+"""What every algorithm provides. An instance is one setting of its knobs."""
 
 from __future__ import annotations
 

@@ -21,7 +21,13 @@ from convoy.lowering.gpu.chips import WARP, WIDEST_ACCESS_BYTES, WORD_BYTES, Foo
 from convoy.lowering.gpu.module import GpuKernel
 from convoy.lowering.gpu.products.algorithm import Algorithm, Choices, fitting, powers_of_two
 from convoy.lowering.gpu.products.layer import Layer
-from convoy.lowering.gpu.products.pipeline import MAX_PASSES, Piece, Stream, passes, run_pipeline
+from convoy.lowering.gpu.products.pipeline import (
+    Piece,
+    Stream,
+    passes,
+    run_pipeline,
+    too_many_copies,
+)
 from convoy.lowering.gpu.products.results import (
     MAX_SPLITS,
     QUAD,
@@ -163,9 +169,7 @@ class ImplicitGemm(Algorithm):
                 *self.SLICE
             )
         copies = sum(passes(shape, self._threads) for shape in self._copies(workload))
-        if copies > MAX_PASSES:
-            return f"each thread would make {copies} loads a step, over the limit of {MAX_PASSES}"
-        return workload.chip.excess(self._footprint(workload, copies))
+        return workload.chip.excess(self._footprint(workload, copies)) or too_many_copies(copies)
 
     def cycles(self, workload: Workload) -> float:
         work, warps, steps = self.warp_work(workload), self._threads // WARP, self._steps(workload)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ class Layer:
             return kernel.constant(piece).pointer
         return None
 
-    @property
+    @functools.cached_property
     def constant_weights(self) -> Array | None:
         """`[group, filter, row, column, channel]`."""
         array = constant_value(self.form.op.weight)

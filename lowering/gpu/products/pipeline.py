@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convoy.dialect.types import I32, Shape, ceil_div
-from convoy.lowering.emit.control import accumulate, choose, only_if
+from convoy.lowering.emit.control import choose, only_if
 from convoy.lowering.emit.index import Condition, Index, all_of, vector_at
 from convoy.lowering.emit.memory import Pointer
 from convoy.lowering.emit.value import Val, constant
 from convoy.lowering.gpu.chips import WORD_BYTES
 from convoy.lowering.gpu.instructions import await_copy_groups, close_copy_group, copy_async
 from convoy.lowering.gpu.module import GpuKernel
-from convoy.lowering.gpu.threads import barrier, coordinates, pinned
+from convoy.lowering.gpu.threads import barrier, coordinates, pinned, repeat
 
-MAX_PASSES = 32
-"""The copies of a tile are unrolled, so each thread can only take so many."""
+_MAX_COPIES = 32
 
 
 class Piece(NamedTuple):
@@ -55,12 +54,19 @@ def passes(shape: Shape, threads: int) -> int:
     return ceil_div(math.prod(shape), threads)
 
 
+def too_many_copies(copies: int) -> str | None:
+    """The copies of a step are unrolled, so each thread can only take so many."""
+    if copies > _MAX_COPIES:
+        return f"each thread would make {copies} loads a step, over the limit of {_MAX_COPIES}"
+    return None
+
+
 def run_pipeline(
     kernel: GpuKernel,
     streams: Sequence[Stream],
     steps: int,
-    sums: Sequence[Val],
-    multiply: Callable[[Index, list[Val]], Sequence[Val]],
+    sums: list[Val],
+    multiply: Callable[[Index, list[Val]], list[Val]],
 ) -> list[Val]:
     """Run `sums = multiply(step, sums)`, with each stream's tile in its slot `step % slots`.
 
@@ -73,7 +79,7 @@ def run_pipeline(
     for first in range(ahead):
         _land(_start(kernel, early, Index.of(first), Index.of(first), True))
 
-    def trip(step: Index, sums: list[Val]) -> Sequence[Val]:
+    def trip(step: Index, sums: list[Val]) -> list[Val]:
         if late:
             if steps > 1:
                 barrier()
@@ -88,7 +94,7 @@ def run_pipeline(
         _land(loaded)
         return updated
 
-    return accumulate(steps, sums, trip)
+    return repeat(steps, sums, trip, unrolled=False)
 
 
 def _start(
@@ -125,7 +131,7 @@ def _copy(stream: Stream, piece: Piece) -> None:
     target, source, inside = piece
     if stream.padding is not None:
         source, inside = source.or_else(inside, stream.padding), True
-    copy_async(target, source, stream.piece_bytes, or_zeros=inside, is_reused=stream.is_reused)
+    copy_async(target, source, stream.piece_bytes, inside=inside, is_reused=stream.is_reused)
 
 
 def _load(stream: Stream, piece: Piece, is_needed: Condition) -> _Loaded:

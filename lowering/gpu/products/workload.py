@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convoy.dialect.layout import Layout
@@ -40,6 +40,7 @@ class Workload:
     has_zero_point: bool
     precision: str
     chip: Chip
+    _packings: dict[DType, Packing] = field(default_factory=dict, init=False, compare=False)
 
     @staticmethod
     def of(form: Form, precision: str, chip: Chip) -> Workload:
@@ -88,6 +89,11 @@ class Workload:
         return (self.input, self.weight) if self.is_bytes else (self.sum_dtype, self.sum_dtype)
 
     def packing(self, dtype: DType) -> Packing:
+        if dtype not in self._packings:
+            self._packings[dtype] = self._packing(dtype)
+        return self._packings[dtype]
+
+    def _packing(self, dtype: DType) -> Packing:
         channels, block = self.geometry.group_inputs, self.layout.block("C")
         word, widest = WORD_BYTES // dtype.itemsize, WIDEST_ACCESS_BYTES // dtype.itemsize
         # A block's padding may hold anything, but any integer times a zero weight is zero.

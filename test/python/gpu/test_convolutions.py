@@ -37,7 +37,9 @@ def random_case(rng, dtypes, **fixed):
         dtype=dtype,
         zero_point=0 if dtype == F32 else rng.choice([0, 101]),
     )
-    return replace(case, dilations=(1, 1) if case.transposed else case.dilations, **fixed).made_valid()
+    return replace(
+        case, dilations=(1, 1) if case.transposed else case.dilations, **fixed
+    ).made_valid()
 
 
 def with_random_knobs(rng, case, name, sm, precision):
@@ -47,7 +49,9 @@ def with_random_knobs(rng, case, name, sm, precision):
         (op,) = (op for op in graph.main.ops() if isinstance(op, ops.Convolution))
         workload = workload_of(op, resolve_target(f"cuda:sm_{sm}"), precision)
     algorithm = ALGORITHMS[name]
-    setting = rng.choice([each for each in algorithm.proposals(workload) if not each.fault(workload)])
+    setting = rng.choice(
+        [each for each in algorithm.proposals(workload) if not each.fault(workload)]
+    )
     for knob, values in rng.sample(list(algorithm.CHOICES.items()), len(algorithm.CHOICES)):
         changed = replace(setting, **{knob: rng.choice(values[:4])})
         setting = setting if changed.fault(workload) else changed
@@ -57,7 +61,9 @@ def with_random_knobs(rng, case, name, sm, precision):
 def check_sampled(name, dtypes, sm, precision, seed, count, **fixed):
     rng = random.Random(seed)
     cases = [random_case(rng, dtypes, **fixed) for _ in range(count)]
-    check_convs([with_random_knobs(rng, each, name, sm, precision) for each in cases], sm, precision)
+    check_convs(
+        [with_random_knobs(rng, each, name, sm, precision) for each in cases], sm, precision
+    )
 
 
 SAMPLED = [

@@ -1,5 +1,7 @@
 """Compiles graphs for a GPU and runs them on the PTX simulator."""
 
+import re
+
 import numpy as np
 
 from convoy.api import signature_of
@@ -11,19 +13,41 @@ from convoy.lowering.target import resolve_target
 from convoy.model import Model
 from convoy.simulator import simulate
 from support.layers import Builder
+from support.nvidia import assemble
 
 # Of the largest output. Both f16 and tf32 keep 11 bits of each factor.
 TOLERANCES = {"f32": 3e-5, "tf32": 2e-3, "f16": 2e-3}
+
+_INSTRUCTIONS = {"dp4a": r"IDP\.4A", "tensor_core": "[IH]MMA"}
+
+
+def compiled(graph, target, precision):
+    """The program, and the model that is linked from it."""
+    chip = resolve_target(target)
+    program = lower_to_cuda(graph, chip, precision)
+    return program, Model(
+        link_cuda(program, signature_of(graph, chip, program.arena_bytes), chip), 1
+    )
+
+
+def machine_code_faults(program):
+    """What is wrong with the kernels, as ptxas assembles them."""
+    assembled = assemble(program.ptx)
+    sass = {} if ".target sm_61" in program.ptx else assembled.sass()  # nvdisasm starts at sm_75.
+    for name, resources in assembled.kernels.items():
+        if resources.spilled_bytes or resources.stack_bytes:
+            yield f"{name} has registers in local memory: {resources}"
+        for algorithm, instruction in _INSTRUCTIONS.items():
+            if sass and algorithm in name and not re.search(instruction, sass[name]):
+                yield f"{name} has no {instruction}"
 
 
 class Run:
     """The `program` of a graph, and the `outputs` and `steps` of its simulation."""
 
     def __init__(self, graph, inputs, sm=80, precision="f32"):
-        target = resolve_target(f"cuda:sm_{sm}")
-        self.program = lower_to_cuda(graph, target, precision)
-        signature = signature_of(graph, target, self.program.arena_bytes)
-        simulation = simulate(Model(link_cuda(self.program, signature, target), 1), inputs)
+        self.program, model = compiled(graph, f"cuda:sm_{sm}", precision)
+        simulation = simulate(model, inputs)
         self.outputs, self.steps = simulation.outputs, simulation.steps
 
     def main_step(self, layer):
