@@ -137,6 +137,29 @@ def second_nms(net):
     return [net.GatherND(boxes, net.Gather(net.suppress(boxes, scores, 9), [0, 2], axis=1))]
 
 
+def one_table_for_each_image(net):
+    """Each image sees all the rows, with those of the others blanked, and keeps its best."""
+    is_own = net.Equal(net.column(0), [[0], [1]])
+    scores = net.Concat(net.Where(is_own, net.kept_scores(), 0.0), [[0.0], [0.0]], axis=1)
+    width = net.Shape(scores, start=1)
+    _, order = net.TopK(scores, net.Min(width, [10]), outputs=2)
+    return [net.Gather(net.Reshape(scores, [-1]), net.Add(order, net.Mul([[0], [1]], width)))]
+
+
+def one_nms_for_each_class(net):
+    scores = [net.Slice(net.scores, [label], [label + 1], [1]) for label in range(CLASSES)]
+    rows = [net.suppress(net.boxes, each) for each in scores]
+    kept = net.Concat(*map(net.GatherND, scores, rows), axis=0)
+    return [net.Mul(kept, net.Cast(net.Gather(net.Concat(*rows, axis=0), 2, axis=1), to=1))]
+
+
+def lengths_in_int32(net):
+    index = net.Cast(net.column(2), to=6)
+    missing = net.Sub(np.int32([24]), net.Cast(net.Shape(index), to=6))
+    padded = net.Concat(index, net.Expand(np.int32(0), net.Cast(missing, to=7)), axis=0)
+    return [net.Gather(net.boxes, padded, axis=1)]
+
+
 TAILS = [
     flat_index,
     one_table,
@@ -155,7 +178,9 @@ TAILS = [
 ]
 
 
-@pytest.mark.parametrize("tail", TAILS)
+@pytest.mark.parametrize(
+    "tail", [*TAILS, one_table_for_each_image, one_nms_for_each_class, lengths_in_int32]
+)
 def test_a_tail_is_imported(tail):
     net = Detector()
     model = net.model(*tail(net))

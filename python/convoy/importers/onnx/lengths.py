@@ -29,6 +29,7 @@ class Count:
 
     value: Value
     span: range
+    positions: dict[int, Value] = field(default_factory=dict)
     joined: dict[object, Length] = field(default_factory=dict)
 
 
@@ -58,10 +59,13 @@ class Length:
         source = self.count.value
         return source if self.formula == IDENTITY else elementwise(self.formula, source)
 
-    @cached_property
+    @property
     def positions(self) -> Value:
         """0, 1, 2, ... up to the capacity."""
-        return constant(np.arange(capacity(self), dtype=I32))
+        shared, extent = self.count.positions, capacity(self)
+        if extent not in shared:
+            shared[extent] = constant(np.arange(extent, dtype=I32))
+        return shared[extent]
 
     def widened(self) -> Length:
         """The same length as an int64."""

@@ -64,9 +64,8 @@ class TensorReader:
         require(length == expected.nbytes, f"has {length} bytes of data, not {expected.nbytes}")
         require(0 <= offset <= path.stat().st_size - length, f"{path.name!r} is cut short")
         self.files[path] = None
-        return np.fromfile(path, expected.dtype, expected.size, offset=offset).reshape(
-            expected.shape
-        )
+        flat = np.fromfile(path, expected.dtype, expected.size, offset=offset)
+        return flat.reshape(expected.shape)
 
     def _locate(self, location: str) -> Path:
         if self.folder is None:

@@ -68,6 +68,7 @@ def _plan(node: Node, coordinates: str) -> list[_Axis]:
             "export the output sizes instead",
         )
     if coordinates == _CROP and node.has(1):
+        require(shape_of(node[1]) == (2 * len(axes),), f"roi needs {2 * len(axes)} elements")
         regions = node.array(1, "roi").reshape(2, len(axes)).T.tolist()
         given = [
             _Axis(a.old, a.new, a.scale, tuple(r)) for a, r in zip(given, regions, strict=True)
