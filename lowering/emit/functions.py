@@ -166,8 +166,8 @@ def _shortcut(function: str, arguments: Sequence[Argument]) -> Val | None:
             return floats.clamp(fma(x, slope, offset), 0, 1)
         case ("leaky_relu", Val() as x, Const(slope)) if 0 < slope < 1:
             return larger(x * slope, x)
-        case (_, Val() as x, scale_argument, Const(zero_point)) if function in _QUANTIZED:
-            return _quantize(x, scale_argument, zero_point, _QUANTIZED[function])
+        case (_, Val() as x, _, Const(zero_point)) if function in _QUANTIZED:
+            return _quantize(x, arguments[1], zero_point, _QUANTIZED[function])
     return None
 
 

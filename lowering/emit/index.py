@@ -268,14 +268,15 @@ def vector_at(start: IndexLike, lanes: int) -> Index:
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    listed = [each for each in conditions if each is not True]
+    listed: list[Condition] = [each for each in conditions if each is not True]
     if any(each is False for each in listed):
         return False
     return functools.reduce(lambda a, b: a & b, listed) if listed else True
 
 
 def linear(indices: Sequence[IndexLike], strides: Sequence[int]) -> Index:
-    return sum((index * stride for index, stride in zip(indices, strides, strict=True)), Index())
+    terms = (Index.of(index) * stride for index, stride in zip(indices, strides, strict=True))
+    return sum(terms, Index())
 
 
 def unravel(flat: IndexLike, shape: Shape) -> tuple[Index, ...]:

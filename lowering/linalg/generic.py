@@ -118,7 +118,7 @@ class Generics(Operands):
     def padded(self, source: Source, at: Coordinates, fill: Val | float) -> Val:
         """Read from a `tensor.pad`, which keeps the indexing map affine."""
         if isinstance(source, Logical) and not source.hides_padding:
-            source, at = source.stored, source.in_memory(at)
+            return self.padded(source.stored, source.in_memory(at), fill)
         if not isinstance(source, _Elements) or isinstance(fill, Val) or not all(source.shape):
             return super().padded(source, at, fill)
         axes = zip(at, source.shape, strict=True)

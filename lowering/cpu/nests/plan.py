@@ -69,12 +69,11 @@ def plan_nest(probe: Probe, target: CpuTarget) -> Plan:
 def _natural_lanes(probe: Probe, space: Space, target: CpuTarget) -> int:
     """Enough to fill a register with the narrowest type, unless long code works on wider ones."""
     reads = space.step.reads + space.finish.reads
-    itemsize = min(each.dtype.itemsize for each in (probe.result, *reads))
+    sizes = {probe.result.dtype.itemsize, *(each.dtype.itemsize for each in reads)}
     is_movement = not space.taps and not space.finish.instructions
-    is_uniform = all(each.dtype.itemsize == itemsize for each in (probe.result, *reads))
     is_short = space.step.instructions + space.finish.instructions <= 2
-    fills = is_movement or space.finish.looks_up_bytes or (is_uniform and is_short)
-    return target.vector_bytes // (itemsize if fills else max(itemsize, 4))
+    fills = is_movement or space.finish.looks_up_bytes or (len(sizes) == 1 and is_short)
+    return target.vector_bytes // (min(sizes) if fills else max(min(sizes), 4))
 
 
 def _row_axis(space: Space, tiling: Tiling) -> Axis | None:
