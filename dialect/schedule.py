@@ -39,6 +39,12 @@ class Schedule(Mapping[str, int | str]):
         shown = (key for key in self if key not in ("algorithm", "target"))
         return " ".join([self.algorithm or "auto", *(f"{key}={self[key]}" for key in shown)])
 
+    def reopened(self) -> Schedule:
+        """Without what a scheduling pass chose, if one has."""
+        if "target" not in self:
+            return self
+        return Schedule({key: self[key] for key in self.keys() & {"accumulator"}})
+
     @property
     def algorithm(self) -> str | None:
         return str(self["algorithm"]) if "algorithm" in self else None

@@ -88,5 +88,5 @@ def register_algorithm(algorithm: type[Algorithm]) -> type[Algorithm]:
     return algorithm
 
 
-def has_user_algorithms() -> bool:
-    return bool(_REGISTERED)
+def user_algorithms() -> tuple[type[Algorithm], ...]:
+    return tuple(_REGISTERED.values())

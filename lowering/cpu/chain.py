@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from convoy.dialect.types import Value, shape_of
 from convoy.lowering.cpu.layer import Layer
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
+from convoy.lowering.cpu.nests.lookup import CpuOperands
 from convoy.lowering.cpu.ring import Ring
 from convoy.lowering.cpu.stage import Shares, Stage
 from convoy.lowering.emit.control import loop
@@ -20,7 +21,7 @@ from convoy.lowering.emit.functions import emit_expr
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Source, Tensor, broadcast_indices
 from convoy.lowering.emit.value import Val
-from convoy.lowering.formulas.fusion import fused_ops, source_of
+from convoy.lowering.formulas.fusion import fused_ops
 
 # Below this much arithmetic, waking other threads costs more than they save.
 _MIN_SHARED_WORK = 150_000
@@ -34,7 +35,7 @@ def emit_chain(module: CpuModule, layers: Sequence[Layer], inlined: set[Value]) 
     names = [op.name for layer in layers for op in fused_ops(layer.op, inlined)]
     label = " + ".join(layer.label for layer in layers)
     with module.kernel(names, label, sum(layer.flops for layer in layers)) as kernel:
-        source = source_of(first, kernel, module.placement, inlined)
+        source = CpuOperands(kernel, module.placement, inlined)[first]
         _Chain(module, kernel, layers, source).emit()
 
 

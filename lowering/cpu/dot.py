@@ -61,7 +61,7 @@ class Dot:
         return 0 if self.operand == source else 128 if source == U8 else -128
 
     def pack(self, weights: Array, vectors: int) -> Array:
-        """`[..., K, N]` to panels `[N / panel, ..., K / depth, panel, depth]`, padded with zeros."""
+        """`[..., K, N]` to panels `[N / panel, ..., K / depth, panel, depth]`, zero-padded."""
         *outer, length, columns = weights.shape
         panel = vectors * self.lanes
         padding = round_up(length, self.depth) - length, round_up(columns, panel) - columns

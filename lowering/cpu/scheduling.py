@@ -53,12 +53,15 @@ def _candidates(
 def choose_schedule(
     workload: Workload, target: CpuTarget, wanted: Schedule, *, small: bool = False
 ) -> Schedule | None:
-    """None if no algorithm applies. `small` rules out growing the weights, unless it was asked for."""
+    """None if no algorithm applies. `small` puts the packed weights' size before speed."""
     found = candidates(workload, target, wanted)
     require(found or not (wanted.algorithm or wanted.knobs), f"cannot be scheduled as {wanted}")
-    if small:
-        found.sort(key=lambda candidate: candidate.weight_growth)
-    return found[0].schedule if found else None
+    return (smallest(found) if small else found)[0].schedule if found else None
+
+
+def smallest(found: list[Candidate]) -> list[Candidate]:
+    least = min((each.weight_growth for each in found), default=1)
+    return [each for each in found if each.weight_growth == least]
 
 
 def _allowed(workload: Workload, target: CpuTarget, wanted: Schedule) -> list[Algorithm]:

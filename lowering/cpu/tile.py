@@ -132,7 +132,7 @@ def pixel_tiles(count: Index, largest: int) -> Iterator[tuple[Index, int, tuple[
 
 
 def tile_sizes(dot: Dot, channels: int) -> dict[str, list[int]]:
-    """The tile knobs worth trying. `pixels` is an upper limit: tiles shrink to fit the registers."""
+    """The tile knobs worth trying. `pixels` is an upper limit, as the registers are."""
     vectors = range(1, min(ceil_div(channels, dot.lanes), 8) + 1)
     return {"pixels": [MAX_PIXELS], "vectors": [v for v in vectors if dot.fits(1, v)]}
 

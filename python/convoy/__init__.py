@@ -15,11 +15,18 @@ if TYPE_CHECKING:
     from convoy.api import compile
     from convoy.model import Model, load
     from convoy.pipeline import Pipeline
+    from convoy.tuning.tuner import tune
 
-__all__ = ["ConvoyError", "Model", "Pipeline", "backend", "compile", "load"]
+__all__ = ["ConvoyError", "Model", "Pipeline", "backend", "compile", "load", "tune"]
 
 # Loading MLIR and ONNX takes longer than running a cached model, so each waits for its first use.
-_HOMES = {"compile": "api", "load": "model", "Model": "model", "Pipeline": "pipeline"}
+_HOMES = {
+    "compile": "api",
+    "load": "model",
+    "Model": "model",
+    "Pipeline": "pipeline",
+    "tune": "tuning.tuner",
+}
 
 
 def __dir__() -> list[str]:

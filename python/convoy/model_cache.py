@@ -104,4 +104,4 @@ def _runs_user_code(options: Options) -> bool:
         return True
     # Nobody can have registered an algorithm without importing this module.
     algorithms = sys.modules.get("convoy.lowering.cpu.algorithm")
-    return algorithms is not None and bool(algorithms.has_user_algorithms())
+    return algorithms is not None and bool(algorithms.user_algorithms())

@@ -54,9 +54,8 @@ def schedule(
     def give_schedule(op: Linear) -> Value | None:
         if op.result in done:
             return None
-        wanted = op.schedule
-        if "target" in wanted and (wanted["target"] != key or start_over):
-            wanted = Schedule({name: wanted[name] for name in wanted.keys() & {"accumulator"}})
+        is_current = op.schedule.get("target") == key and not start_over
+        wanted = op.schedule if is_current else op.schedule.reopened()
         choices = _choices(op, resolved, precision, small=optimize == "size")
         chosen, reason = _choose(choices, wanted, conv_algorithm, log, key)
         note(op.name, reason)

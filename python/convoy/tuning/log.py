@@ -74,8 +74,8 @@ class TuningLog:
         return sorted(worked, key=lambda record: record.seconds or math.inf)
 
 
-def append(path: Path, record: Record) -> None:
-    """Add a line, after mending a last one that a killed writer left unfinished."""
+def append(path: Path, *records: Record) -> None:
+    """Add lines, after mending a last one that a killed writer left unfinished."""
     try:
         with path.open("a+b") as file:
             file.seek(0)
@@ -83,7 +83,8 @@ def append(path: Path, record: Record) -> None:
             if _is_cut_off(last.decode(errors="replace")):
                 file.truncate(file.tell() - len(last))
                 last = b""
-            file.write((b"\n" if last else b"") + record.to_line().encode())
+            lines = "".join(record.to_line() for record in records)
+            file.write((b"\n" if last else b"") + lines.encode())
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

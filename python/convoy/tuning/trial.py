@@ -1,0 +1,139 @@
+"""Measures a few schedules of one layer side by side, in one library, taking turns.
+
+Inside a network a layer finds its input fresh in the cache, and its weights pushed out by those
+of the other layers. So before each candidate the library reads that much ballast, and then
+writes the input anew. Afterwards it counts the results that differ from numpy's.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from convoy.api import compile_graph
+from convoy.devices import open_device
+from convoy.dialect import ops
+from convoy.dialect.composites import slice_axis
+from convoy.dialect.expr import Arg, call
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.layout import NHWC, Layout
+from convoy.dialect.schedule import UNSCHEDULED, Schedule
+from convoy.dialect.types import F32, Array, TensorType, Value, highest, lowest
+from convoy.lowering.cpu.algorithm import Algorithm, register_algorithm
+from convoy.lowering.cpu.workload import Workload
+from convoy.options import Options
+
+_HWIO = Layout.parse("HWIO")
+_BALLAST_ROW = 1024
+_TOLERANCE = 5e-5
+_SECONDS, _MIN_RUNS, _MAX_RUNS = 0.4, 5, 100
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float | None
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    workload: Workload
+    weights: Array
+    zero_point: int
+    schedules: tuple[Schedule, ...]
+    ballast_bytes: int
+    target: str
+    threads: int
+    runner: str | None = None
+    user_algorithms: tuple[type[Algorithm], ...] = ()
+
+    def run(self) -> list[Outcome]:
+        """Compile and measure in this process, which a faulty algorithm may kill."""
+        for algorithm in self.user_algorithms:
+            register_algorithm(algorithm)
+        graph, inputs = self._graph()
+        model = compile_graph(graph, Options(target=self.target, threads=self.threads))
+        with open_device(model, runner=self.runner) as device:
+            outputs = device.run(inputs)
+            runs = min(max(_SECONDS / max(device.time(inputs, 1)[0], 1e-6), _MIN_RUNS), _MAX_RUNS)
+            # The least of several medians: a busy neighbour only ever adds time.
+            profiles = [device.profile(inputs, math.ceil(runs / 5)) for _ in range(5)]
+        outcomes = []
+        for name in map(_candidate_name, range(len(self.schedules))):
+            seconds = min(sum(s.seconds for s in steps if name in s.layers) for steps in profiles)
+            wrong = int(outputs[name].sum())
+            failure = Outcome(None, f"{wrong} results are wrong")
+            outcomes.append(failure if wrong else Outcome(max(seconds, 1e-9)))
+        return outcomes
+
+    def _graph(self) -> tuple[Graph, dict[str, Array]]:
+        graph = Graph.create()
+        inputs: dict[str, Array] = {}
+
+        def add_input(name: str, array: Array) -> Value:
+            inputs[name] = np.ascontiguousarray(array)
+            return graph.main.add_input(name, TensorType(array.shape, array.dtype))
+
+        with graph, graph.main.at_end():
+            rows = max(self.ballast_bytes // F32.itemsize // _BALLAST_ROW, 1)
+            ballast = add_input("ballast", np.ones((rows, _BALLAST_ROW), F32))
+            image = add_input("image", self._image())
+            reference = self._layer(image, UNSCHEDULED)
+            results = reference.evaluate({image: inputs["image"], reference.weight: self.weights})
+            expected = add_input("expected", results)
+            ports = []
+            for number, schedule in enumerate(self.schedules):
+                name = _candidate_name(number)
+                evicted = ops.Reduce(ballast, "sum", (1,)).build()
+                fresh = ops.elementwise("x0", image)
+                result = self._layer(fresh, schedule).with_(name=name).build()
+                ports += [
+                    Port(name, _count_wrong(result, expected, results)),
+                    Port(f"{name} ballast", evicted),
+                    # A second reader keeps the copy out of the candidate's own kernel.
+                    Port(f"{name} input", slice_axis(fresh, 1, 0, 1)),
+                ]
+            graph.main.set_outputs(ports)
+        return graph, inputs
+
+    def _image(self) -> Array:
+        g, dtype, rng = self.workload.geometry, self.workload.input_dtype, np.random.default_rng(0)
+        shape = g.batch, g.height, g.width, g.in_channels
+        if dtype == F32:
+            return rng.random(shape, np.float32)
+        return rng.integers(int(lowest(dtype)), int(highest(dtype)) + 1, shape).astype(dtype)
+
+    def _layer(self, image: Value, schedule: Schedule) -> ops.Convolution:
+        g = self.workload.geometry
+        rows, columns = g.rows, g.columns
+        layer: ops.Convolution = (ops.ConvTranspose if self.workload.transposed else ops.Conv)(
+            image,
+            ops.constant(self.weights),
+            strides=(rows.stride, columns.stride),
+            dilations=(rows.dilation, columns.dilation),
+            pads=(rows.before, columns.before, rows.after, columns.after),
+            groups=g.groups,
+            layout=NHWC,
+            weight_layout=_HWIO,
+            zero_point=self.zero_point,
+            schedule=schedule,
+        )
+        if not self.workload.transposed:
+            return layer
+        height = g.out_height + rows.before + rows.after - rows.reach(g.height)
+        width = g.out_width + columns.before + columns.after - columns.reach(g.width)
+        return layer.with_(output_padding=(height, width))
+
+
+def _candidate_name(number: int) -> str:
+    return f"candidate {number}"
+
+
+def _count_wrong(result: Value, expected: Value, results: Array) -> Value:
+    tolerance = _TOLERANCE * float(np.abs(results).max()) if results.dtype == F32 else 0
+    close = call("le", call("abs", call("sub", Arg(0), Arg(1))), tolerance)
+    wrong = ops.elementwise(call("to_i32", call("bit_not", close)), result, expected)
+    return ops.Reduce(wrong, "sum", (0, 1, 2, 3)).build()

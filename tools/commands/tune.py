@@ -1,0 +1,70 @@
+"""Search for each layer's quickest schedule, and log what was measured."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import re
+from pathlib import Path
+
+from convoy.tools import flags
+from convoy.tools.terminal import SUCCESS, print_table, progress
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"([0-9.]+)([smh]?)", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration like 120s, 5m or 1h")
+    return flags.positive_number(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=flags.MODEL_HELP)
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE.jsonl",
+        type=Path,
+        help="the log to add to (default: --tuning's, or NAME.tuning.jsonl beside the model)",
+    )
+    parser.add_argument("--budget", type=_duration, default="120s", help="default: %(default)s")
+    parser.add_argument("--runner", metavar="COMMAND", help="a prefix such as 'ssh board'")
+    flags.add_compile_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from convoy.tuning.tuner import tune
+
+    options = flags.options_from(arguments)
+    log = arguments.output or options.tuning or arguments.model.with_suffix(".tuning.jsonl")
+    flags.require_distinct(Path(log), arguments.model)
+    keywords = {each.name: getattr(options, each.name) for each in dataclasses.fields(options)}
+    with progress(arguments.model.name) as report:
+        results = tune(
+            arguments.model,
+            log,
+            budget=arguments.budget,
+            runner=arguments.runner,
+            progress=report,
+            **keywords,
+        )
+
+    def milliseconds(seconds: float | None) -> str:
+        return "-" if seconds is None else f"{1e3 * seconds:.3f}"
+
+    rows = [
+        [
+            milliseconds(each.default_seconds),
+            milliseconds(each.seconds),
+            str(each.tried),
+            str(each.failed),
+            each.schedule,
+            ", ".join(each.layers),
+        ]
+        for each in results
+    ]
+    print_table(("default ms", "best ms", "tried", "failed", "schedule", "layers"), rows, ">>>><<")
+    print(f"\nThe log is {log}. Compile with --tuning to use it; tune again to go on.")
+    return SUCCESS
