@@ -40,7 +40,9 @@ class Formula:
     @property
     def fits(self) -> bool:
         small = len(str(self.expr)) <= MAX_LENGTH and _nesting(self.expr) <= MAX_NESTING
-        return small and len(self.values) <= MAX_RUN
+        return (
+            small and len(self.operands) <= MAX_RUN
+        )  # The sum counts, so that fusion can be undone.
 
     def inline(self, value: Value, inner: Formula) -> Formula:
         """This formula, computing `value` by `inner` where it used to read it."""

@@ -49,6 +49,8 @@ def _entries(name: str, table: Mapping[Any, Any], origin: str) -> Iterator[tuple
         if not (isinstance(value, str) or (is_integer and abs(value) < 2**63 and not must_be_text)):
             kind = "a string" if must_be_text else "an integer or a string"
             raise ConvoyError(f"{origin}: {name!r}: {key} must be {kind}, not {value!r}")
+        if value == "":
+            raise ConvoyError(f"{origin}: {name!r}: {key} is empty")
     if own or not nested:
         yield name, Schedule({k: v if isinstance(v, str) else int(v) for k, v in own.items()})
     for key, value in nested.items():
@@ -66,7 +68,7 @@ class Settings:
             version = tables.pop("version")
             if version != VERSION or isinstance(version, bool):
                 raise ConvoyError(
-                    f"{origin}: version {version!r} is not supported; this convoy reads {VERSION}"
+                    f"{origin}: version {version!r} is not supported; write version = {VERSION}"
                 )
         self._entries: dict[str, Schedule] = {}
         for name, table in tables.items():

@@ -74,6 +74,19 @@ def test_sum_of_many_inputs_keeps_to_the_operand_limit():
     assert [len(op.inputs) for op in ops] == [MAX_RUN, MAX_RUN]
 
 
+def test_full_epilogue_can_leave_a_blocked_layout():
+    def total(x, *others):
+        x = Conv(x, constant(WEIGHT)).build()
+        for each in others:
+            x = elementwise("add(x0, x1)", x, each)
+        return x
+
+    inputs = {f"x{n}": X + n for n in range(7)}
+    graph = graph_of(total, **inputs)
+    twice = optimized(optimized(graph, layout="NCHW4c"))
+    assert_same(interpret(twice, inputs), interpret(graph, inputs))
+
+
 @pytest.mark.parametrize("dtype", [U8, I32, I64, F64])
 @pytest.mark.parametrize(
     "expr", ["add(x0, x1)", "where(lt(x0, 2), x1, x2)", "add(x0, mul(x1, x2))", "add(x0, neg(x1))"]

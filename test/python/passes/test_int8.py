@@ -9,7 +9,7 @@ from convoy.dialect.ops import Concat, Conv, Elementwise, Gather, Pad, Pool, Red
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.types import F32, I8, I16, I32, U8, dtype_of
 from convoy.importers import import_model
-from support.onnx_models import Net
+from support.onnx_models import Net, run_compiled
 from support.passes import graph_of, notes_of, ops_of, optimized
 
 
@@ -120,6 +120,16 @@ def test_concat_and_average_pool_of_two_scales():
     graph = net.integer(net.quantized(net.AveragePool(y, kernel_shape=[3, 3], pads=[1] * 4)))
     assert ops_of(graph, Concat) and ops_of(graph, Pool)
     assert not floats_in(graph)
+
+
+def test_compiled_table_residual_and_pool():
+    net = QuantizedNet(I8)
+    x = net.start()
+    y = net.rounded(net.Tanh(net.rounded(net.conv(x))), 1 / 128, 128)
+    y = net.rounded(net.Conv(y, net.weight(4, 4, 1, 1, dtype=U8)), 0.01)
+    y = net.quantized(net.AveragePool(net.rounded(net.Add(y, x)), kernel_shape=[3, 3]))
+    expected = interpret(net.integer(y), net.feeds)[y]
+    np.testing.assert_array_equal(run_compiled(net.model(y), net.feeds)[0], expected)
 
 
 def test_scales_along_the_input_channels_stay_in_float():

@@ -57,6 +57,7 @@ def test_file_of_version_1(tmp_path, encoding):
         ("tile = 4", "'tile' must be a layer's name"),
         ('["*"]\ntile = 4.5', "tile must be an integer or a string, not 4.5"),
         ('["*"]\ntile = true', "tile must be an integer or a string"),
+        ('["*"]\nalgorithm = ""', "algorithm is empty"),
         ('["*"]\nalgorithm = 3', "algorithm must be a string"),
         ('["*"]\nalgorithm = winograd', "not valid TOML.*line 2"),
     ],
