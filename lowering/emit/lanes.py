@@ -65,6 +65,10 @@ def fold_lanes(
     return list(merge(fold_lanes(part(0, half), merge), fold_lanes(part(half, lanes), merge)))
 
 
+def sum_lanes(value: Val) -> Val:
+    return fold_lanes([value], lambda low, high: [low[0] + high[0]])[0]
+
+
 def transposed(rows: Sequence[Val]) -> list[Val]:
     """The columns of a square of registers whose side is a power of two."""
     side, current = len(rows), list(rows)
