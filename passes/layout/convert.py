@@ -117,13 +117,16 @@ def convert_layout(
     layout: str | None = None,
     weight_layout: str | None = None,
     io_layout: str | None = None,
+    target: str | None = None,
 ) -> None:
     """Put convolutions in `layout` (NHWC) with weights in `weight_layout` (HWIO).
 
     The ops around them follow, transposes cancel, and constants are converted at once. With
-    `io_layout` the 4-D inputs and outputs change too.
+    `io_layout` the 4-D inputs and outputs change too. On a CUDA `target`, whose int8 kernels read
+    NCHW4c as it is, that `io_layout` is also the default `layout`.
     """
-    inner = _image_layout("layout", layout or "NHWC")
+    stays_packed = io_layout == "NCHW4c" and (target or "").startswith("cuda:")
+    inner = _image_layout("layout", layout or ("NCHW4c" if stays_packed else "NHWC"))
     outer = _image_layout("io_layout", io_layout) if io_layout else None
     weights = _parse("weight_layout", weight_layout or "HWIO", "OIHW", "OI", "HWIO or OHWI16o")
     convolutions = [op for f in graph.functions for op in f.ops() if isinstance(op, Convolution)]

@@ -139,6 +139,13 @@ def test_port_that_reaches_no_convolution_is_taken_as_nchw(net, x):
     assert shape_of(graph.inputs[0].value) == (1, 4, 5, 8)
 
 
+@pytest.mark.parametrize(("target", "layout"), [("host", "NHWC"), ("cuda:sm_75", "NCHW4c")])
+def test_packed_boundary_is_the_inner_layout_on_cuda(net, x, target, layout):
+    graph = import_model(net.model(conv(net, x, 8, 8)))
+    (op,) = ops_of(optimized(graph, io_layout="NCHW4c", target=target), Conv)
+    assert str(op.layout) == layout
+
+
 def test_boundary_changes_only_once(net, x):
     graph = converted(net, conv(net, x, 8, 4))
     feeds = {"x": np.moveaxis(net.feeds["x"], 1, 3)}
