@@ -1,4 +1,4 @@
-"""The transcendental functions in float32: branch-free, so they serve any number of lanes.
+"""The transcendental functions in float32, for any number of lanes.
 
 They are good to a few units in the last place. `exp` gives zero where the true result is below
 1.7e-38, because subnormal numbers are slow on many CPUs.
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convoy.dialect.types import F32, F64, I32
+from convoy.lowering.emit.control import choose
 from convoy.lowering.emit.floats import (
     ROUNDING_SHIFT,
     bits,
@@ -23,10 +24,12 @@ from convoy.lowering.emit.floats import (
     sqrt,
     with_sign_of,
 )
+from convoy.lowering.emit.lanes import any_lane
 from convoy.lowering.emit.value import Val, constant, fma, larger, select, smaller
 
 _LN2 = math.log(2)
 _LN2_HEAD = round(_LN2 * 2**12) / 2**12  # So short that its multiples are exact.
+_DOUBLE_ROUNDING_SHIFT = 1.5 * 2**52
 _TWO_OVER_PI_HEX = "A2F9836E4E441529FC2757D1F534DDC0DB6295993C"
 
 
@@ -154,7 +157,7 @@ def power(base: Val, exponent: Val) -> Val:
     mantissa, whole = (each.to(F64) for each in _split_mantissa(size))
     log2 = _at_ends_of_log(size, whole + _double_log2_of_ratio((mantissa - 1) / (mantissa + 1)))
     scaled = clamp(log2 * exponent.to(F64), -160, 160)
-    shift = 1.5 * 2**52 + 1023
+    shift = _DOUBLE_ROUNDING_SHIFT + 1023
     shifted = scaled + shift
     scale = (bits(shifted) << 52).bits_as(F64)
     result = (_DOUBLE_EXP2(scaled - (shifted - shift)) * scale).to(F32)
@@ -171,15 +174,27 @@ def power(base: Val, exponent: Val) -> Val:
 
 def _turns(x: Val) -> Val:
     """`x / 2pi` less a whole number. Its products with 28-bit pieces of the factor are exact."""
-    wide, total = x.to(F64), constant(0, F64)
-    for end in range(7, len(_TWO_OVER_PI_HEX) + 1, 7):
-        product = wide * (int(_TWO_OVER_PI_HEX[end - 7 : end], 16) / 16**end / 4)
-        total += product - round_to_even(product)
-    return total
+    ends = range(7, len(_TWO_OVER_PI_HEX) + 1, 7)
+    first, *rest = (int(_TWO_OVER_PI_HEX[end - 7 : end], 16) / 16**end / 4 for end in ends)
+    wide = x.to(F64)
+
+    def of_any_size() -> list[Val]:
+        products = [wide * piece for piece in (first, *rest)]
+        return [functools.reduce(Val.__add__, (each - round_to_even(each) for each in products))]
+
+    def of_usual_size() -> list[Val]:
+        return [fma(wide, sum(rest), _fraction(wide * first))]
+
+    return choose(any_lane(magnitude(x) > 2.0**20), [wide], of_any_size, of_usual_size)[0]
+
+
+def _fraction(x: Val) -> Val:
+    """What a float64 below 2^51 has over the nearest integer."""
+    return x - (x + _DOUBLE_ROUNDING_SHIFT - _DOUBLE_ROUNDING_SHIFT)
 
 
 def _sine_of_turns(turns: Val) -> Val:
-    turns -= round_to_even(turns)
+    turns = _fraction(turns)
     mirrored = select(magnitude(turns) > 0.25, with_sign_of(0.5, turns) - turns, turns)
     return clamp(_quarter_sine(mirrored.to(F32)), -1, 1)
 

@@ -1,6 +1,7 @@
 """Every function of an expression, compiled, against numpy."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from convoy.dialect.functions import PRIMITIVES, cast_name
 from convoy.dialect.ops import elementwise
 from convoy.dialect.types import BOOL, F16, F32, F64, MLIR_NAMES, highest, lowest
 from convoy.lowering.cpu.lower import lower_to_cpu
-from convoy.lowering.target import resolve_target
+from convoy.lowering.target import host_arch, resolve_target
 from convoy.toolchain.codegen import program_text
 from support.op_batch import Batch, compiled
 
@@ -30,7 +31,7 @@ def edge_values(dtype):
 
 def all_magnitudes(rng):
     spread = rng.integers(0, 2**32, 20_000, np.uint32).view(F32)
-    near = [rng.uniform(-size, size, 10_000) for size in (1, 6, 100)]
+    near = [rng.uniform(-size, size, 10_000) for size in (1, 6, 100, 1e6)]
     return np.concatenate([spread[~np.isnan(spread)], *near, SPECIAL], dtype=F32)
 
 
@@ -47,10 +48,9 @@ def test_exact_functions_match_on_all_pairs_of_edge_values(dtype):
     batch.check(compiled)
 
 
-@pytest.mark.parametrize("target", ["host", "x86-64-v2"])
+# x86-64-v2 has no fused multiply-add.
+@pytest.mark.parametrize("target", ["host", *["x86-64-v2"] * (host_arch() == "x86_64")])
 def test_approximations_are_within_a_few_ulp(target):
-    if resolve_target(target).arch != resolve_target("host").arch:
-        target = "host"
     with Batch() as batch:
         x = batch.input(all_magnitudes(batch.rng))
         for name in APPROXIMATE:
@@ -108,6 +108,20 @@ def test_shortcuts_agree_with_the_definitions():
         batch.expect(elementwise("dequantize(x0, 0.3, 0.0)", batch.random((40,), np.int8)), 0, 0)
         batch.expect(elementwise("max(x0, 1)", batch.random((9,), BOOL)))
     batch.check(compiled)
+
+
+@pytest.mark.parametrize("name", ["x86-64-v2", "aarch64", "armv7"])
+def test_no_function_of_float32_calls_a_library(name):
+    with Batch() as batch:
+        x, y = batch.random((4,)), batch.random((4,))
+        for function in (*APPROXIMATE, "floor", "round", "fmod", "to_f16", "to_i32"):
+            operands = (x, y)[: PRIMITIVES[function].arity]
+            batch.expect(elementwise(call(function, *map(Arg, range(len(operands)))), *operands))
+        batch.expect(elementwise("to_f32(x0)", batch.random((4,), F16)))
+    target = resolve_target(name)
+    assembly = program_text(lower_to_cpu(batch.graph, target).modules, target, "asm")
+    callees = re.findall(r"^\t(?:callq|bl|blx)\t(\w+)", assembly, re.MULTILINE)
+    assert callees and all(callee.startswith("convoy_") for callee in callees), callees
 
 
 def vector_arithmetic(expr, dtype=F32):

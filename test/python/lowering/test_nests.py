@@ -207,3 +207,11 @@ def test_only_work_worth_a_dispatch_is_shared():
 
     assert units(2_000) == 1
     assert units(200_000) >= 8
+
+
+def test_a_separable_convolution_must_be_split_first():
+    def make(b):
+        return ops.SeparableConv(*map(b.random, [(1, 2, 5), (2, 1, 3), (4, 2)]), name="sep")
+
+    with pytest.raises(ConvoyError, match=r"node 'sep'.*run the pass convoy-split-separable"):
+        built(make).steps()
