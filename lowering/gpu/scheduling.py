@@ -50,7 +50,9 @@ def candidates(op: Op, target: CudaTarget, precision: str) -> list[Schedule]:
     if workload is None:
         return []
     usable = _usable(workload, UNSCHEDULED)
-    turns = itertools.zip_longest(*(_ranked(each, workload, UNSCHEDULED)[0] for each in usable))
+    turns = itertools.zip_longest(
+        *(_ranked(each.NAME, workload, UNSCHEDULED)[0] for each in usable)
+    )
     return [each.schedule for turn in turns for each in turn if each]
 
 
@@ -81,7 +83,7 @@ def choose_algorithm(workload: Workload | None, wanted: Schedule) -> Algorithm |
         return None
     faults = []
     for algorithm in _usable(workload, wanted):
-        settings, fault = _ranked(algorithm, workload, Schedule(wanted.knobs))
+        settings, fault = _ranked(algorithm.NAME, workload, Schedule(wanted.knobs))
         if settings:
             return settings[0]
         faults.append(fault)
@@ -115,10 +117,9 @@ def _usable(workload: Workload, wanted: Schedule) -> list[type[Algorithm]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _ranked(
-    algorithm: type[Algorithm], workload: Workload, fixed: Schedule
-) -> tuple[list[Algorithm], str | None]:
+def _ranked(name: str, workload: Workload, fixed: Schedule) -> tuple[list[Algorithm], str | None]:
     """The settings that work, the best first, and what is wrong with the first that does not."""
+    algorithm = ALGORITHMS[name]
     knobs: dict[str, Any] = dict(fixed)
     if knobs.keys() == algorithm.CHOICES.keys():
         settings = [algorithm(**knobs)]

@@ -142,9 +142,9 @@ class ImplicitGemm(Algorithm):
             splits = useful_splits(workload, tiles * workload.geometry.groups, depth // step)
             fit = chip.shared_bytes // ((pixels + filters) * step)
             stages = max(2, min(4, fit)) if chip.has_async_copy else 2
-            for grid, split in itertools.product(grids, splits):
-                if math.prod(grid) >= enough:
-                    yield cls(pixels, filters, step, *grid, stages, split)
+            for (down, across, deep), split in itertools.product(grids, splits):
+                if down * across * deep >= enough:
+                    yield cls(pixels, filters, step, down, across, deep, stages, split)
 
     def _copies(self, workload: Workload) -> tuple[tuple[int, int], tuple[int, int]]:
         """The shape of each operand's tile, in pieces."""

@@ -5,9 +5,12 @@ import pytest
 
 from convoy.dialect import ops
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.functions import PRIMITIVES
 from convoy.dialect.layout import NCHW, NHWC, Layout
 from convoy.dialect.ops import constant, elementwise
-from convoy.dialect.types import F32, F64, I64, U8
+from convoy.dialect.schedule import Schedule
+from convoy.dialect.types import F32, F64, I8, I64, U8
+from convoy.lowering.gpu import dispatch
 from support.gpu import Run, simulated
 from support.op_batch import Batch
 from support.op_cases import CASES
@@ -24,6 +27,36 @@ def test_op_cases(case):
     with Batch() as batch:
         case(batch)
     batch.check(simulated)
+
+
+def test_every_scalar_function():
+    with Batch() as batch:
+        x, y = (batch.input(batch.rng.uniform(0.1, 0.9, 1024).astype(F32)) for _ in "xy")
+        for name, primitive in PRIMITIVES.items():
+            if F32 in primitive.accepts and primitive.arity < 3:
+                expr = f"{name}(x0, x1)" if primitive.arity == 2 else f"{name}(x0)"
+                batch.expect(elementwise(expr, x, y))
+    assert ".approx" not in checked(batch).program.ptx
+
+
+def test_indices_of_64_bits(monkeypatch):
+    monkeypatch.setattr(dispatch, "_MAX_ELEMENTS_FOR_32_BITS", 0)
+    with Batch() as batch:
+        image, scores = batch.random((1, 8, 5, 5), U8), batch.random((1, 2, 30))
+        for algorithm in ("dp4a", "tensor_core"):
+            weights, schedule = batch.constant((8, 8, 3, 3), I8), Schedule(algorithm=algorithm)
+            batch.expect(ops.Conv(image, weights, pads=(1, 1, 1, 1), schedule=schedule))
+        batch.expect(ops.Reduce(scores, "max", (2,)))
+        batch.expect(ops.TopK(scores, 3, 2))
+        iou = constant(np.float32(0.3))
+        batch.expect(ops.Nms(batch.random((1, 30, 4)), scores, iou, 5, max_detections=4))
+    checked(batch)
+
+
+def test_a_graph_with_nothing_to_compute():
+    with Batch() as batch:
+        batch.expect(elementwise("relu(x0)", batch.random((0, 3))))
+    assert checked(batch).steps == ()
 
 
 def test_a_chain_of_pointwise_ops_is_one_kernel_of_vector_accesses():
