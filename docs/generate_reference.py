@@ -1,7 +1,7 @@
 """Writes reference.md from the op table, the expression functions and the pass registry."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from convoy import Pipeline
@@ -96,7 +96,7 @@ def _primitives_by_type() -> Iterator[tuple[str, str]]:
         yield " ".join(types), ", ".join(functions)
 
 
-def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+def _table(header: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows))
 
 

@@ -29,6 +29,10 @@ _DIGEST = "convoy.weights_sha256"
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 """A string literal of MLIR. A pattern that starts with this alternative steps over them."""
 _UNNAMED_LOCATION = re.compile(rf"({STRING})| loc\((?:unknown|{STRING}:\d+:\d+)\)")
+_HAZARDS = re.compile(
+    r'("\w*\."(?=\s*\()|(?<![\w.])array\s*<(?!\s*(?:\d|(?:i1|i8|i16|[if]32|[if]64)\b))\s*\w*)'
+    rf"|{STRING}|//.*|->|([][(){{}}<>])"
+)
 
 
 def graph_text(graph: Graph, *, versioned: bool = False, all_locations: bool = False) -> str:
@@ -109,7 +113,7 @@ def read_text(path: Path) -> str:
 
 def parse_graph(text: str, path: Path | None = None, weights: Path | None = None) -> Graph:
     """Parse the text of the file `path`. Its weights lie beside it, unless `weights` is given."""
-    require_shallow(text)
+    require_safe_to_parse(text)
     _require_known_version(_stamp(text, _VERSION, r"(\d{1,18})"))
     digest = _stamp(text, _DIGEST, r'"([0-9a-f]*)"')
     if weights is None and path is not None:
@@ -117,8 +121,10 @@ def parse_graph(text: str, path: Path | None = None, weights: Path | None = None
             weights = _staged_path(path, digest)
         elif digest or (re.search(r"\bweight\s*=", text) and weights_path(path).exists()):
             weights = weights_path(path)
+    if digest and weights is None:
+        raise ConvoyError("this graph has large weights: save it with -o, or name them (--weights)")
     arrays = _load_weights(weights) if weights else {}
-    if weights and digest is not None and _digest(arrays) != digest:
+    if digest is not None and _digest(arrays) != digest:
         raise ConvoyError(f"{weights} does not hold the weights that this graph was saved with")
     graph = Graph.parse(text, arrays)
     _remove_stamps(graph)
@@ -126,10 +132,12 @@ def parse_graph(text: str, path: Path | None = None, weights: Path | None = None
     return graph
 
 
-def require_shallow(text: str) -> None:
-    """MLIR's parser is recursive, and overflows the stack rather than refuse."""
+def require_safe_to_parse(text: str) -> None:
+    """Refuse what MLIR would crash on: deep recursion, an op with no name, or an odd array."""
     depth = 0
-    for bracket in re.findall(rf"{STRING}|//.*|->|([][(){{}}<>])", text):
+    for fatal, bracket in _HAZARDS.findall(text):
+        if fatal:
+            raise ConvoyError(f"cannot read {fatal!r}")
         if bracket:
             depth = depth + 1 if bracket in "[({<" else max(depth - 1, 0)
             if depth > MAX_NESTING:

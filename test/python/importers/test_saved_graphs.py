@@ -136,6 +136,16 @@ def test_other_sources_are_refused(tmp_path):
             import_model(source)
 
 
+@pytest.mark.parametrize(
+    ("sound", "fatal"),
+    [("array<i32", "array<index"), ("array<i32", "array<si8"), ('"convoy.conv"', '"convoy."')],
+)
+def test_text_that_would_crash_the_parser_is_refused(saved, sound, fatal):
+    saved.write_text(saved.read_text().replace(sound, fatal))
+    with pytest.raises(ConvoyError, match=f"cannot read '{fatal}'"):
+        import_model(saved)
+
+
 def test_mutated_text_gives_a_graph_or_a_refusal(tmp_path):
     original, path = tmp_path / "original.mlir", tmp_path / "mutant.mlir"
     storage.save_graph(demo.build_detector(), original)

@@ -114,6 +114,20 @@ def test_bench_profiles_each_step(command, net):
         assert re.search(rf"^ *\d+ +[\d.]+ +[\d.]+% +[\d.]+ +\d+% .*{layer}", outcome.out, re.M)
 
 
+def test_a_runner_is_a_command_prefix(command, net):
+    Path("board").write_text('touch reached; exec "$@"')
+    assert command("check", "net.onnx", "--runner", "sh board").status == 0
+    assert Path("reached").exists()
+
+
+def test_a_simulator_gives_results_but_no_speed(command, net):
+    flags = "net.onnx", "--target", "cuda:sm_80", "--simulate"
+    assert command("check", *flags).status == 0
+    outcome = command("bench", *flags)
+    assert outcome.status == 0
+    assert " ms" not in outcome.out
+
+
 def test_demo_finds_the_discs_and_checks_itself(command):
     outcome = command("demo", "-o", "kept")
     assert outcome.status == 0

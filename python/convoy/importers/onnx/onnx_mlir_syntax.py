@@ -11,7 +11,7 @@ from mlir import ir
 
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.verifier import LocatedError
-from convoy.storage import STRING, require_shallow
+from convoy.storage import STRING, require_safe_to_parse
 
 _ENTRIES = rf'(?:{STRING}|[^"{{}}]++)*+'
 _TYPE = r"(?:tensor<[^<>]*+>|none)"
@@ -34,7 +34,7 @@ _REWRITES = re.compile(
 
 
 def parse_onnx_dialect(text: str) -> ir.Module:
-    require_shallow(text)
+    require_safe_to_parse(text)
     context = ir.Context()
     context.enable_multithreading(False)
     context.allow_unregistered_dialects = True
