@@ -1,49 +1,14 @@
 """A library touches nothing outside the buffers it is given, and needs nothing in the arena."""
 
 import ctypes
-import mmap
 
-import numpy as np
 import pytest
 
 import convoy
-from convoy.buffers import named_outputs
+from support.guard_pages import run_guarded
 from support.networks import classifier, kernels_at_the_boundary
 from support.onnx_models import assert_close, run_onnxruntime
 from support.processes import assert_succeeds_in_fork
-
-PAGE = mmap.PAGESIZE
-
-
-def protect(array, protection):
-    address, size = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
-    assert ctypes.CDLL(None).mprotect(address, size, protection) == 0
-
-
-def guarded(size, at_end, contents=None):
-    """Bytes that touch an inaccessible page at one end. With `contents`, they are read-only."""
-    pages = np.frombuffer(mmap.mmap(-1, -(-size // PAGE) * PAGE + 2 * PAGE), np.uint8)
-    inside = pages[PAGE:-PAGE]
-    inside[:] = 0xFF  # NaN, as a float.
-    buffer = inside[len(inside) - size :] if at_end else inside[:size]
-    if contents is not None:
-        buffer[:] = np.frombuffer(contents.tobytes(), np.uint8)
-        protect(inside, mmap.PROT_READ)
-    protect(pages[:PAGE], 0)
-    protect(pages[-PAGE:], 0)
-    return buffer
-
-
-def run_guarded(library, signature, feeds, at_end):
-    arena = guarded(-(-signature.arena_bytes // 64) * 64, at_end)
-    inputs = [guarded(each.nbytes, at_end, feeds[each.name]) for each in signature.inputs]
-    outputs = [
-        guarded(each.nbytes, at_end).view(each.dtype).reshape(each.shape)
-        for each in signature.output_buffers
-    ]
-    tables = [np.uintp([each.ctypes.data for each in arrays]) for arrays in (inputs, outputs)]
-    assert library.net_run_in(*(ctypes.c_void_p(a.ctypes.data) for a in (arena, *tables))) == 0
-    return list(named_outputs(signature, outputs).values())
 
 
 @pytest.mark.parametrize(
