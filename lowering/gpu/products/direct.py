@@ -23,7 +23,6 @@ from convoy.lowering.gpu.products.layer import Layer
 from convoy.lowering.gpu.products.patch import Patch
 from convoy.lowering.gpu.products.pipeline import Piece, Stream, passes, run_pipeline
 from convoy.lowering.gpu.products.results import QUAD, summing_kernel
-from convoy.lowering.gpu.products.swizzle import swizzled
 from convoy.lowering.gpu.products.workload import Workload
 from convoy.lowering.gpu.threads import coordinates, pinned, repeat
 
@@ -75,7 +74,11 @@ class DirectKernel:
         self.steps = ceil_div(g.group_inputs, self.step_words * WORD_BYTES * self.splits)
         self.slots = [min(count, self.steps) for count in self.buffers]
         self.patch = Patch.of(workload, n, y, x, self.step_words)
-        self._weight_pieces = (f // QUAD, self.step_words * workload.taps)
+        # Rows of an odd length start in different banks. To make an even one odd without
+        # conflicts in the copy, it is filled up to whole lines and followed by a gap.
+        self._depth = depth = self.step_words * workload.taps
+        self._weight_pieces = (f // QUAD, depth if depth % 2 else round_up(depth, BANKS // QUAD))
+        weight_words = f // QUAD * (self._weight_pieces[1] | 1) * QUAD
         self._loops = (self.step_words // self.patch.read_words, g.columns.size, g.rows.size)
 
         threads = math.prod(self.block_shape)
@@ -83,7 +86,7 @@ class DirectKernel:
         self.thread_filters = f // self.tilings["f"].threads
         self.thread_pixels = self.thread_sums // self.thread_filters
         self.copies = passes(self.patch.pieces, threads) + passes(self._weight_pieces, threads)
-        words = math.prod(self.patch.shape), math.prod(self._weight_pieces) * QUAD
+        words = math.prod(self.patch.shape), weight_words
         self.tile_bytes = [round_up(count, BANKS) * WORD_BYTES for count in words]
 
     def _threads(self, axes: str) -> Shape:
@@ -106,8 +109,7 @@ class DirectKernel:
             n, f, y, x = (at * self.tilings[a].block for at, a in zip(block, AXES, strict=True))
             owned, first_word = self._share_out(kernel), split * self.steps * self.step_words
             inputs = self.patch.allocate(kernel, self.slots[0])
-            quads, depth = self._weight_pieces
-            weights = swizzled(kernel, (self.slots[1], quads, depth * QUAD), I32, QUAD)
+            weights = self._allocate_weights(kernel)
             streams = (
                 self.patch.stream(layer, kernel, inputs, (n, y, x, group, first_word)),
                 self._weight_stream(layer, kernel, weights, (group, f // QUAD, first_word)),
@@ -128,6 +130,13 @@ class DirectKernel:
         pixels = itertools.product(*(self.tilings[axis].owned(first[axis]) for axis in "nyx"))
         return _Owned(list(pixels), self.tilings["f"].owned(first["f"], QUAD))
 
+    def _allocate_weights(self, kernel: GpuKernel) -> Tensor:
+        """`[slot, quad, word]`."""
+        slots, (quads, pieces) = self.slots[1], self._weight_pieces
+        memory = kernel.shared((slots, self.tile_bytes[1] // WORD_BYTES), I32)
+        strides = (memory.shape[1], (pieces | 1) * QUAD, 1)
+        return Tensor.strided(memory.pointer, (slots, quads, pieces * QUAD), strides)
+
     def _weight_stream(
         self, layer: Layer, kernel: GpuKernel, tile: Tensor, corner: Sequence[Index]
     ) -> Stream:
@@ -140,7 +149,7 @@ class DirectKernel:
         def piece(step: Index, slot: Index, at: Sequence[Index]) -> Piece:
             depth = (first_word + step * self.step_words) * self.workload.taps + at[1]
             source = (group, first_quad + at[0], depth, Index())
-            inside = all_of(map(Index.below, source, weights.shape))
+            inside = all_of(map(Index.below, (*source, at[1]), (*weights.shape, self._depth)))
             return Piece(tile.at(slot, at[0], at[1] * QUAD), weights.at(*source), inside)
 
         return Stream(self.slots[1], self._weight_pieces, WIDEST_ACCESS_BYTES, piece)

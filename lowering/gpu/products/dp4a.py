@@ -149,6 +149,8 @@ class Dp4a(Algorithm):
         input_reads = trips * kernel.thread_pixels / patch.read_words
         weight_reads = trips * kernel.thread_filters / QUAD
         conflicts = input_reads * (kernel.read_passes() - 1)
+        if math.prod(kernel.block_shape) % (BANKS // QUAD):  # Copies then straddle the rows' gaps.
+            conflicts += block.threads / WARP * kernel.copies * 8
         passes = input_reads * ((patch.read_words + 1) // 2) + 2 * weight_reads + conflicts
         fetched, products = sum(kernel.tile_bytes), trips * kernel.thread_sums
         overhead = block.threads / WARP * (10 * kernel.copies + 25)
