@@ -6,7 +6,7 @@ The compiler proper is imported inside the functions, because a cache hit needs 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from convoy.dialect.errors import ConvoyError
 from convoy.files import PathLike
@@ -18,17 +18,12 @@ from convoy.signature import Signature, Tensor
 from convoy.toolchain.library import Library
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from convoy.dialect.function import Port
     from convoy.dialect.graph import Graph
 
-
-class Message(Protocol):
-    """An `onnx.ModelProto`."""
-
-    def SerializeToString(self) -> bytes: ...
-
-
-Source: TypeAlias = PathLike | Message
+Source: TypeAlias = "PathLike | ModelProto"
 Progress: TypeAlias = Callable[[str], object]
 """Is told the name of each stage as it starts."""
 

@@ -13,7 +13,8 @@ from support.onnx_models import assert_close, run_onnxruntime
 
 
 def test_the_public_names():
-    assert convoy.__all__ == ["ConvoyError", "Model", "Pipeline", "backend", "compile", "load"]
+    names = {"ConvoyError", "Model", "Pipeline", "backend", "compile", "load", "tune"}
+    assert set(convoy.__all__) == names
     assert all(getattr(convoy, name) for name in convoy.__all__)
     assert not hasattr(convoy, "missing")
 

@@ -17,12 +17,17 @@ MAY_IMPORT = {
 ONNX_FRONT_END = ("convoy.importers.onnx.", "convoy.backend")
 
 
-def imports():
+class WithoutAnnotationImports(ast.NodeTransformer):
+    def visit_If(self, node):
+        return None if ast.unparse(node.test) == "TYPE_CHECKING" else self.generic_visit(node)
+
+
+def imports(view=lambda tree: tree):
     """Each module's name with each name that it imports, inside functions too."""
     for folder, _, names in os.walk(ROOT, followlinks=True):
         for path in (Path(folder, name) for name in names if name.endswith(".py")):
             module = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
-            for node in ast.walk(ast.parse(path.read_text())):
+            for node in ast.walk(view(ast.parse(path.read_text()))):
                 if isinstance(node, ast.Import):
                     yield from ((module, alias.name) for alias in node.names)
                 elif isinstance(node, ast.ImportFrom):
@@ -42,6 +47,7 @@ def test_imports_run_one_way():
 
 
 def test_only_the_onnx_front_end_imports_onnx():
-    users = {module for module, name in imports() if name.split(".")[0] == "onnx"}
+    executed = imports(WithoutAnnotationImports().visit)
+    users = {module for module, name in executed if name.split(".")[0] == "onnx"}
     assert users
     assert [module for module in users if not module.startswith(ONNX_FRONT_END)] == []
