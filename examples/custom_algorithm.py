@@ -4,7 +4,6 @@ The built-in kernels put output channels in a vector's lanes, which wastes most 
 one-channel head of a segmentation network. This one puts the input channels there instead.
 """
 
-import operator
 import tempfile
 
 import numpy as np
@@ -12,7 +11,17 @@ from onnx import TensorProto, helper, numpy_helper
 
 import convoy
 from convoy import kernels
-from convoy.kernels import Algorithm, Feed, Stage, accumulate, fma, loop, tiles, vector_at
+from convoy.kernels import (
+    Algorithm,
+    Feed,
+    Stage,
+    accumulate,
+    fma,
+    loop,
+    sum_lanes,
+    tiles,
+    vector_at,
+)
 
 
 @kernels.register_algorithm
@@ -59,7 +68,7 @@ class NarrowStage(Stage):
             for channel in loop(self.geometry.out_channels):
                 sums = self.multiply(image, step, columns, channel)
                 for column, lanes in zip(columns, sums, strict=True):
-                    total = kernels.fold_lanes(lanes, operator.add) + self.bias[channel,]
+                    total = sum_lanes(lanes) + self.bias[channel,]
                     sink(step, column, channel, total)
 
     def multiply(self, image, row, columns, channel):

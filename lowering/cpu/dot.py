@@ -105,7 +105,7 @@ def wide_dot(target: CpuTarget) -> Dot:
         return Dot(target, I16, I16, I32, 1, _multiply_add)
     if target.integer_dot == "vnni":
         return Dot(target, I16, I16, I32, 2, _vpdpwssd)
-    return Dot(target, I16, I16, I32, 2, _pmaddwd, temporaries=1)
+    return Dot(target, I16, I16, I32, 2, _pmaddwd, temporaries=2)
 
 
 def dot_for(workload: Workload, target: CpuTarget) -> Dot:

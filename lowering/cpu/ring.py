@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Stage
 from convoy.lowering.cpu.tile import CACHE_LINE
-from convoy.lowering.emit.control import loop, only_if, vectors
+from convoy.lowering.emit.control import loop, only_if, tiles, vectors
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Cell, Tensor
 from convoy.lowering.emit.value import Val, constant
+
+_FEW_CHANNELS = 4  # So few that a vector should span several pixels.
 
 
 class Ring:
@@ -79,13 +81,20 @@ class Ring:
         self.image[row + feed.top, column + feed.left, channels] = stored
 
     def copy_row(self, row: Index, read: Callable[[Index, Index, Index], Val]) -> None:
-        """Produce a row from `read(row, column, channel)`, with vectors along the longer way."""
-        g = self.geometry
-        if self.feed.planar or g.in_channels < min(self.float_lanes, g.width):
-            for channel in loop(g.in_channels):
-                for columns in vectors(g.width, self.float_lanes):
-                    self.put(row, columns, channel, read(row, columns, channel))
-            return
-        for column in loop(g.width):
-            for channels in vectors(g.in_channels, self.lanes):
-                self.put(row, column, channels, read(row, column, channels))
+        """Produce a row from `read(row, column, channel)`."""
+        for columns, channels in self._vectors_of_a_row():
+            self.put(row, columns, channels, read(row, columns, channels))
+
+    def _vectors_of_a_row(self) -> Iterator[tuple[Index, Index]]:
+        width, count = self.geometry.width, self.geometry.in_channels
+        if self.feed.planar:
+            for channel in loop(count):
+                yield from ((columns, channel) for columns in vectors(width, self.lanes))
+        elif count <= _FEW_CHANNELS:
+            for first, pixels in tiles(width, self.float_lanes):
+                lanes = range(pixels * count)
+                columns = first + Index.per_lane(lane // count for lane in lanes)
+                yield columns, Index.per_lane(lane % count for lane in lanes)
+        else:
+            for column in loop(width):
+                yield from ((column, channels) for channels in vectors(count, self.lanes))

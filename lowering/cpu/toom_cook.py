@@ -1,6 +1,6 @@
-"""Winograd's matrices for F(m, 3), derived from interpolation points, and code that applies them.
+"""Winograd's matrices for one axis, derived from interpolation points, and code that applies them.
 
-With `d` a row of m + 2 inputs and `g` a row of 3 weights, the m outputs are
+With `d` the inputs under a tile and `g` the taps, the tile's outputs are
 `output @ ((weight @ g) * (input @ d))`.
 """
 
@@ -14,15 +14,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from convoy.dialect.types import Array
+from convoy.dialect.types import Array, ceil_div
+from convoy.dialect.window import Window
+from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.value import Val, fma
 
-KERNEL = 3
+MAX_POINTS = 8  # With more, float32 is no longer accurate enough.
 
-# Beside 0 and infinity, each point comes with its negative, which halves the transforms' work.
-# Points on both sides of 1 keep float32's rounding errors small.
-_FLOAT_POINTS = {2: (1.0,), 4: (0.625, 1.5), 6: (0.5, 1.0, 2.0)}
-_INTEGER_POINTS = {2: (1,), 4: (1, 2)}
+# Each point comes with its negative, which halves the transforms' work. Points on both sides of
+# 1 keep the rounding errors small. Infinity is always a point, and 0 makes the count even.
+_FLOAT_PAIRS = {1: (1.0,), 2: (0.625, 1.5), 3: (0.5, 1.0, 2.0)}
+_INTEGER_PAIRS = {1: (1.0,), 2: (1.0, 2.0)}
 _MAX_WEIGHT_GAIN = 15  # Applied twice to an int8, this stays within int16.
 
 
@@ -32,63 +34,143 @@ class Matrices:
     weight: Array
     output: Array
     scale: int = 1
-    """The outputs come out multiplied by this, once for each axis."""
+    """The outputs come out multiplied by this."""
 
 
-def tiles_available(integer: bool) -> list[int]:
-    return list(_INTEGER_POINTS if integer else _FLOAT_POINTS)
+def points_needed(tile: int, taps: int, stride: int) -> int:
+    return tile + ceil_div(taps, stride) - 1
 
 
 @functools.cache
-def matrices(tile: int, integer: bool) -> Matrices:
-    pairs = (_INTEGER_POINTS if integer else _FLOAT_POINTS)[tile]
-    points = np.array([0, *(sign * point for point in pairs for sign in (1, -1))], np.float64)
-    others = [np.delete(points, at) for at in range(len(points))]
-    inputs = np.array(
-        [*(np.append(polyfromroots(each), 0) for each in others), polyfromroots(points)]
-    )
-    weights = np.vstack([np.vander(points, KERNEL, increasing=True), np.eye(KERNEL)[-1]])
-    outputs = np.vstack([np.vander(points, tile, increasing=True), np.eye(tile)[-1]]).T
-    divisors = np.array([*(np.prod(p - rest) for p, rest in zip(points, others, strict=True)), 1])
-    if not integer:
-        return Matrices(inputs, weights / divisors[:, None], outputs)
-    # Clear the fractions. The weights take as much of each factor as int16 has room for.
+def float_matrices(tile: int, taps: int, stride: int) -> Matrices:
+    """A strided window is the sum of unstrided ones, each over every `stride`-th input."""
+    inputs, weights, outputs = [], [], []
+    for phase in range(min(stride, taps)):
+        own_taps = np.eye(taps)[phase::stride]
+        part, divisors = _interpolation(tile, len(own_taps), _FLOAT_PAIRS)
+        own_inputs = np.eye((tile - 1) * stride + taps)[phase::stride]
+        inputs.append(part.input @ own_inputs)
+        weights.append(part.weight / divisors[:, None] @ own_taps)
+        outputs.append(part.output)
+    return Matrices(np.vstack(inputs), np.vstack(weights), np.hstack(outputs))
+
+
+@functools.cache
+def integer_matrices(tile: int, taps: int) -> Matrices:
+    """Without fractions. The weights take as much of each factor as int16 has room for."""
+    plain, divisors = _interpolation(tile, taps, _INTEGER_PAIRS)
     scale = math.lcm(*divisors.astype(int))
     factors = scale / divisors
-    room = _MAX_WEIGHT_GAIN / np.abs(weights).sum(1)
+    room = _MAX_WEIGHT_GAIN / np.abs(plain.weight).sum(1)
     left_over = 2 ** np.ceil(np.log2(np.maximum(np.abs(factors) / room, 1)))
-    return Matrices(inputs, weights * (factors / left_over)[:, None], outputs * left_over, scale)
+    weights = plain.weight * (factors / left_over)[:, None]
+    return Matrices(plain.input, weights, plain.output * left_over, scale)
+
+
+def _interpolation(
+    tile: int, taps: int, pairs: dict[int, tuple[float, ...]]
+) -> tuple[Matrices, Array]:
+    """The matrices, but for a divisor of each product."""
+    if taps == 1:
+        return Matrices(np.eye(tile), np.ones((tile, 1)), np.eye(tile)), np.ones(tile)
+    count = tile + taps - 1
+    signed = [sign * point for point in pairs[(count - 1) // 2] for sign in (1, -1)]
+    points = np.array(signed if count % 2 else [0.0, *signed])
+    others = [np.delete(points, at) for at in range(len(points))]
+    inputs = [*(np.append(polyfromroots(each), 0) for each in others), polyfromroots(points)]
+    divisors = [*(np.prod(p - rest) for p, rest in zip(points, others, strict=True)), 1]
+
+    def evaluation(degree: int) -> Array:
+        return np.vstack([np.vander(points, degree, increasing=True), np.eye(degree)[-1]])
+
+    return Matrices(np.array(inputs), evaluation(taps), evaluation(tile).T), np.array(divisors)
+
+
+def _mirrored(vectors: Array) -> list[list[int]]:
+    """Group the vectors: those of `p` and `-p`, which differ only in signs, make a pair."""
+    groups: list[list[int]] = []
+    for at, vector in enumerate(vectors):
+        if groups and len(groups[-1]) == 1 and np.array_equal(abs(vector), abs(vectors[at - 1])):
+            groups[-1].append(at)
+        else:
+            groups.append([at])
+    return groups
 
 
 def transform_inputs(matrix: Array, values: Sequence[Val]) -> list[Val]:
-    """The rows for `p` and `-p` are the sum and the difference of the same two halves."""
-    results = [_combine(matrix[0], values)]
-    for row in matrix[1:-1:2]:
-        even, odd = _combine(row[::2], values[::2]), _combine(row[1::2], values[1::2])
-        results += [even + odd, even - odd]
-    return [*results, _combine(matrix[-1], values)]
+    """A pair of rows gives the sum and the difference of the same two halves."""
+    results = []
+    for group in _mirrored(matrix):
+        first, second = matrix[group[0]], matrix[group[-1]]
+        same = _combine((first + second) / 2, values)
+        if len(group) == 1:
+            results.append(same)
+        else:
+            opposite = _combine((first - second) / 2, values)
+            results += [same + opposite, same - opposite]
+    return results
 
 
 def transform_outputs(matrix: Array, values: Sequence[Val]) -> list[Val]:
-    """Even outputs need only the sum of the values at `p` and `-p`, and odd ones the difference."""
-    pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
-    halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
-    return [
-        _combine([row[0], *row[1:-1:2], row[-1]], [values[0], *halves[number % 2], values[-1]])
-        for number, row in enumerate(matrix)
-    ]
+    """Of a pair of values, each output needs either the sum or the difference."""
+    columns, terms = [], []
+    for group in _mirrored(matrix.T):
+        first, second = matrix.T[group[0]], matrix.T[group[-1]]
+        a, b = values[group[0]], values[group[-1]]
+        columns += [first] if len(group) == 1 else [(first + second) / 2, (first - second) / 2]
+        terms += [a] if len(group) == 1 else [a + b, a - b]
+    return [_combine(row, terms) for row in np.transpose(columns)]
 
 
-def _combine(factors: Sequence[float] | Array, values: Sequence[Val]) -> Val:
+def _combine(factors: Array, values: Sequence[Val]) -> Val:
     terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
     (factor, value), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = value if factor == 1 else value * factor
     for factor, value in rest:
-        total = (
-            total + value
-            if factor == 1
-            else total - value
-            if factor == -1
-            else fma(value, factor, total)
-        )
+        if abs(factor) == 1:
+            total = total + value if factor > 0 else total - value
+        else:
+            total = fma(value, factor, total)
     return total
+
+
+@dataclass(frozen=True)
+class TiledAxis:
+    """An axis of the output, cut into tiles. A dilated window interleaves `dilation` of them."""
+
+    window: Window
+    extent: int
+    tile: int
+    matrices: Matrices
+
+    @property
+    def positions(self) -> int:
+        return len(self.matrices.input)
+
+    @property
+    def span(self) -> int:
+        """How many inputs a tile reads."""
+        return int(self.matrices.input.shape[1])
+
+    @property
+    def period(self) -> int:
+        """The outputs that one set of interleaved tiles covers."""
+        return self.tile * self.window.dilation
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.extent, self.period) * self.window.dilation
+
+    def reach(self, periods: int) -> int:
+        return self.window.reach(periods * self.period)
+
+    def first_output(self, number: Index) -> Index:
+        period, phase = divmod(number, self.window.dilation)
+        return period * self.period + phase
+
+    def outputs(self, first: Index) -> Index:
+        """How many outputs of the tile that starts at `first` exist."""
+        if self.extent % self.period == 0:
+            return Index.of(self.tile)
+        step = self.window.dilation
+        return ((self.extent - first + step - 1) // step).at_most(self.tile)

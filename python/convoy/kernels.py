@@ -4,7 +4,7 @@ from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters, register
 from convoy.lowering.cpu.stage import Feed, Stage
 from convoy.lowering.emit.control import accumulate, loop, tiles, vectors
 from convoy.lowering.emit.index import Index, vector_at
-from convoy.lowering.emit.lanes import fold_lanes
+from convoy.lowering.emit.lanes import sum_lanes
 from convoy.lowering.emit.value import Val, constant, fma
 
 __all__ = [
@@ -18,9 +18,9 @@ __all__ = [
     "accumulate",
     "constant",
     "fma",
-    "fold_lanes",
     "loop",
     "register_algorithm",
+    "sum_lanes",
     "tiles",
     "vector_at",
     "vectors",

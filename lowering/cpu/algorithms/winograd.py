@@ -1,5 +1,6 @@
-"""Winograd convolution F(m x m, 3 x 3): (m + 2)^2 products for m^2 outputs, not 9 m^2.
+"""Winograd convolution. For a 3x3 kernel, (m + 2)^2 products give m^2 outputs, not 9 m^2.
 
+Each axis has its own transform, so other kernel sizes, stride 2 and dilation work the same way.
 A step transforms a block of tiles. For each share of the channels it then multiplies them by
 the transformed weights, position by position, and transforms back with the epilogue applied.
 
@@ -15,8 +16,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from convoy.dialect.types import F32, I8, Array, ceil_div
-from convoy.lowering.cpu import toom_cook
+from convoy.dialect.types import F32, I8, Array, DType, ceil_div
+from convoy.dialect.window import Window
 from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
 from convoy.lowering.cpu.dot import Dot, float_dot, wide_dot
 from convoy.lowering.cpu.module import CpuKernel
@@ -29,6 +30,15 @@ from convoy.lowering.cpu.tile import (
     pixel_tiles,
     tile_sizes,
 )
+from convoy.lowering.cpu.toom_cook import (
+    MAX_POINTS,
+    TiledAxis,
+    float_matrices,
+    integer_matrices,
+    points_needed,
+    transform_inputs,
+    transform_outputs,
+)
 from convoy.lowering.cpu.traffic import SHARED_CACHE_RATE, spilled, with_weight_traffic
 from convoy.lowering.emit.control import loop, only_if, vectors
 from convoy.lowering.emit.index import Index, vector_at
@@ -36,6 +46,8 @@ from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val, constant
 
 _BLOCKS = (6, 12, 18, 24, 36, 48, 72, 108)
+_OVERHEAD_STEPS = 4
+_MIN_CHANNELS_OF_OTHER_WINDOWS = 16  # They save less, which fewer channels never repay.
 
 
 def _trailing_zeros(number: int) -> int:
@@ -52,22 +64,39 @@ class Winograd(Algorithm):
     def dot(self) -> Dot:
         return wide_dot(self.target) if self.workload.is_integer else float_dot(self.target)
 
+    def axes(self, tile: int) -> tuple[TiledAxis, TiledAxis]:
+        def axis(window: Window, extent: int) -> TiledAxis:
+            size = tile if window.size > 1 else 1
+            if self.workload.is_integer:
+                return TiledAxis(window, extent, size, integer_matrices(size, window.size))
+            return TiledAxis(window, extent, size, float_matrices(size, window.size, window.stride))
+
+        g = self.geometry
+        return axis(g.rows, g.out_height), axis(g.columns, g.out_width)
+
+    def _can_tile(self, tile: int) -> bool:
+        workload, windows = self.workload, (self.geometry.rows, self.geometry.columns)
+        if not workload.is_integer:
+            return all(points_needed(tile, w.size, w.stride) <= MAX_POINTS for w in windows)
+        narrow = workload.input_dtype.itemsize == 1 and workload.weight_dtype == I8
+        if not (narrow and tile <= 4 and all((w.size, w.stride) == (3, 1) for w in windows)):
+            return False
+        return workload.sum_bits + 2 * _trailing_zeros(integer_matrices(tile, 3).scale) <= 32
+
     @functools.cached_property
     def tiles_available(self) -> list[int]:
-        workload = self.workload
-        tiles = toom_cook.tiles_available(workload.is_integer)
-        if not workload.is_integer:
-            return tiles
-        if workload.input_dtype.itemsize > 1 or workload.weight_dtype != I8:
-            return []
-        lost = {tile: 2 * _trailing_zeros(toom_cook.matrices(tile, True).scale) for tile in tiles}
-        return [tile for tile in tiles if workload.sum_bits + lost[tile] <= 32]
+        return [tile for tile in (2, 4, 6) if self._can_tile(tile)]
 
     def applies(self) -> bool:
-        g = self.geometry
-        plain = all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in (g.rows, g.columns))
+        g, windows = self.geometry, (self.geometry.rows, self.geometry.columns)
+        classic = all((w.size, w.stride) == (3, 1) for w in windows)
         return (
-            plain and g.groups == 1 and not self.workload.transposed and bool(self.tiles_available)
+            g.groups == 1
+            and not self.workload.transposed
+            and all(w.stride == 1 or (w.stride, w.dilation) == (2, 1) for w in windows)
+            and any(w.size > w.stride for w in windows)
+            and (classic or g.in_channels >= _MIN_CHANNELS_OF_OTHER_WINDOWS)
+            and bool(self.tiles_available)
         )
 
     def knobs(self) -> Mapping[str, Sequence[int]]:
@@ -76,41 +105,40 @@ class Winograd(Algorithm):
         return {"tile": self.tiles_available, "block": _BLOCKS, "panels": (1, 2, 4), **sizes}
 
     def weight_growth(self, knobs: Knobs) -> float:
-        return (knobs["tile"] + 2) ** 2 / 9
+        rows, columns = self.axes(knobs["tile"])
+        return rows.positions * columns.positions / self.workload.taps
 
-    def blocking(self, knobs: Knobs) -> tuple[int, int, int, int]:
-        """How many tiles, blocks, shares and panels in a share there are."""
-        g, tile = self.geometry, knobs["tile"]
-        tiles = ceil_div(g.out_height, tile) * ceil_div(g.out_width, tile)
-        panels = ceil_div(g.out_channels, knobs["vectors"] * self.dot.lanes)
+    def sharing(self, knobs: Knobs) -> tuple[int, int]:
+        """How many shares there are, and how many panels in each."""
+        panels = ceil_div(self.geometry.out_channels, knobs["vectors"] * self.dot.lanes)
         together = max(n for n in range(1, min(knobs["panels"], panels) + 1) if panels % n == 0)
-        return tiles, ceil_div(tiles, knobs["block"]), panels // together, together
+        return panels // together, together
 
     def cost(self, knobs: Knobs) -> float:
-        g, dot, tile, width = self.geometry, self.dot, knobs["tile"], knobs["vectors"]
-        if tile not in self.tiles_available or not dot.fits(1, width):
+        g, dot, width = self.geometry, self.dot, knobs["vectors"]
+        if knobs["tile"] not in self.tiles_available or not dot.fits(1, width):
             return math.inf
-        tiles, blocks, shares, panels = self.blocking(knobs)
-        count, positions = min(tiles, knobs["block"]), (tile + 2) ** 2
+        rows, columns = self.axes(knobs["tile"])
+        shares, panels = self.sharing(knobs)
+        tiles, positions = rows.count * columns.count, rows.positions * columns.positions
+        count, blocks = min(tiles, knobs["block"]), ceil_div(tiles, knobs["block"])
         per_step = cycles_per_step(dot, count, knobs["pixels"], width) * shares * panels
-        products = per_step * positions * (ceil_div(g.in_channels, dot.depth) + 3)
+        products = per_step * positions * (ceil_div(g.in_channels, dot.depth) + _OVERHEAD_STEPS)
 
+        input_vectors = ceil_div(g.in_channels * dot.operand.itemsize, self.target.vector_bytes)
+        input_vectors += bool(g.in_channels % dot.lanes)  # A partial vector is slower.
+        transforms = count * positions * (4 * input_vectors + 3 * shares * panels * width)
+        transforms += count * rows.positions * (6 + 8 * shares)
         input_bytes = count * positions * g.in_channels * dot.operand.itemsize
         sum_bytes = count * positions * panels * width * self.target.vector_bytes
-        input_vectors = ceil_div(g.in_channels * dot.operand.itemsize, self.target.vector_bytes)
-        transforms = count * positions * (3.5 * input_vectors + 2 * shares * panels * width)
-        transforms += count * (tile + 2) * (6 + 8 * shares)
-        missed = spilled(input_bytes + sum_bytes, self.target)
-        transforms += (
-            missed * (input_bytes * (1 + 0.3 * shares) + sum_bytes * shares) / SHARED_CACHE_RATE
-        )
+        moved = input_bytes * (1 + 0.3 * shares) + sum_bytes * shares
+        waiting = spilled(input_bytes + sum_bytes, self.target) * moved / SHARED_CACHE_RATE
 
         weight_bytes = positions * g.in_channels * g.out_channels * dot.weight.itemsize
-        used = tiles / count if blocks > 1 else 1
-        return (
-            with_weight_traffic(used * products, weight_bytes, blocks, self.target)
-            + used * transforms
+        multiplying = with_weight_traffic(
+            tiles / count * products, weight_bytes, blocks, self.target
         )
+        return multiplying + tiles / count * (transforms + waiting)
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         return _WinogradStage(self, kernel, parameters, knobs)
@@ -121,44 +149,46 @@ class _WinogradStage(Stage):
         self, algorithm: Winograd, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
     ) -> None:
         g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
-        self.tile, self.vectors = knobs["tile"], knobs["vectors"]
+        rows, columns = self.rows, self.columns = algorithm.axes(knobs["tile"])
+        self.vectors = knobs["vectors"]
         self.pixels = most_pixels(dot, self.vectors, knobs["pixels"])
-        self.matrices = toom_cook.matrices(self.tile, algorithm.workload.is_integer)
-        self.tiles, self.steps, self.shares, self.panels = algorithm.blocking(knobs)
+        self.shares, self.panels = algorithm.sharing(knobs)
+        self.tiles, self.positions = rows.count * columns.count, rows.positions * columns.positions
         self.block = min(self.tiles, knobs["block"])
-        self.across = ceil_div(g.out_width, self.tile)
-        self.span = span = self.tile + 2
+        self.steps = ceil_div(self.tiles, self.block)
 
-        tile_rows = ceil_div(self.block + self.across - 1, self.across)
-        self.rows_held = tile_rows * self.tile + 2
-        height, width = self.tiles // self.across * self.tile + 2, self.across * self.tile + 2
+        self.tiles_in_period = columns.count * g.rows.dilation
+        self.rows_held = rows.reach(ceil_div(self.block - 1, self.tiles_in_period) + 1)
+        height, width = (axis.reach(ceil_div(axis.extent, axis.period)) for axis in (rows, columns))
         pads = g.rows.before, g.columns.before
         self.feed = Feed(dot.operand, height, width, *pads, parameters.zero_point, dense=True)
 
         self.share_channels = self.panels * self.vectors * dot.lanes
         self.weights = kernel.constant(self._pack(parameters.weights))
         self.bias = kernel.constant(parameters.bias)
-        self.halfway_in = kernel.scratch((span, span * g.in_channels), dot.operand)
+        self.halfway_in = kernel.scratch((rows.positions, columns.span, g.in_channels), dot.operand)
         self.inputs = self._by_position(kernel, g.in_channels, dot.operand)
         self.sums = self._by_position(kernel, self.share_channels, dot.total)
-        self.halfway_out = kernel.scratch((self.tile, span, self.share_channels), dot.total)
+        halfway = rows.tile, columns.positions, self.share_channels
+        self.halfway_out = kernel.scratch(halfway, dot.total)
 
     def _pack(self, weights: Array) -> Array:
         """`[share, position, panel, ...]`: the order in which a step reads them."""
-        both_axes = np.kron(self.matrices.weight, self.matrices.weight).astype(F32)
-        panels = self.dot.pack(weights.reshape(9, *weights.shape[2:]), self.vectors)
-        shares = panels.reshape(self.shares, self.panels, 9, -1).swapaxes(1, 2)
-        packed = np.empty((self.shares, self.span**2, *shares.shape[2:]), self.dot.weight)
+        both_axes = np.kron(self.rows.matrices.weight, self.columns.matrices.weight).astype(F32)
+        count = both_axes.shape[1]
+        panels = self.dot.pack(weights.reshape(count, *weights.shape[2:]), self.vectors)
+        shares = panels.reshape(self.shares, self.panels, count, -1).swapaxes(1, 2)
+        packed = np.empty((self.shares, self.positions, *shares.shape[2:]), self.dot.weight)
         for share, taps in zip(packed, shares, strict=True):
-            share[...] = (both_axes @ taps.reshape(9, -1).astype(F32)).reshape(share.shape)
+            share[...] = (both_axes @ taps.reshape(count, -1).astype(F32)).reshape(share.shape)
         return packed
 
-    def _by_position(self, kernel: CpuKernel, channels: int, dtype: np.dtype) -> Tensor:
+    def _by_position(self, kernel: CpuKernel, channels: int, dtype: DType) -> Tensor:
         """`[position, tile, channel]`, with the positions staggered across the cache's sets."""
         line = CACHE_LINE // dtype.itemsize
         stride = (ceil_div(self.block * channels + self.dot.depth, line) | 1) * line
-        shape = self.span**2, self.block, channels
-        memory = kernel.scratch((self.span**2, stride), dtype)
+        shape = self.positions, self.block, channels
+        memory = kernel.scratch((self.positions, stride), dtype)
         return Tensor.strided(memory.pointer, shape, (stride, channels, 1))
 
     def _count(self, step: Index) -> Index:
@@ -169,37 +199,43 @@ class _WinogradStage(Stage):
     def rows_read(self, step: Index) -> tuple[Index, Index]:
         first = step * self.block
         last = first + self._count(step) - 1
-        return first // self.across * self.tile, last // self.across * self.tile + self.span
+        advance = self.rows.period * self.geometry.rows.stride
+        start, last_start = (tile // self.tiles_in_period * advance for tile in (first, last))
+        return start, last_start + self.rows.reach(1)
 
     def _each_tile(self, step: Index) -> Iterator[tuple[Index, Index, Index]]:
-        """Each tile's number in the block, and its first row and column."""
+        """Each tile's number in the block, and the row and column of its first output."""
         for number in loop(self._count(step)):
-            row, column = divmod(step * self.block + number, self.across)
-            yield number, row * self.tile, column * self.tile
+            row, column = divmod(step * self.block + number, self.columns.count)
+            yield number, self.rows.first_output(row), self.columns.first_output(column)
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         for number, top, left in self._each_tile(step):
             self._transform_input(image, number, top, left)
         for share in shares.each():
-            for position in loop(self.span**2):
+            for position in loop(self.positions):
                 for panel in loop(self.panels):
                     self._multiply(share, position, panel, self._count(step))
             for number, top, left in self._each_tile(step):
                 self._transform_output(sink, share, number, top, left)
 
     def _transform_input(self, image: Tensor, number: Index, top: Index, left: Index) -> None:
-        span, channels = self.span, self.geometry.in_channels
+        g, rows, columns = self.geometry, self.rows, self.columns
         lanes = self.dot.target.vector_bytes // self.dot.operand.itemsize
-        rows = [image.at(top + row, left, 0) for row in range(span)]
-        for at in vectors(span * channels, lanes):
-            column = [row.load(at) for row in rows]
-            for row, value in enumerate(toom_cook.transform_inputs(self.matrices.input, column)):
-                self.halfway_in[row, at] = value
-        for y in loop(span):
-            for at in vectors(channels, lanes):
-                line = [self.halfway_in[y, x * channels + at] for x in range(span)]
-                for x, value in enumerate(toom_cook.transform_inputs(self.matrices.input, line)):
-                    self.inputs[y * span + x, number, at] = value
+        ys = [top * g.rows.stride + y * g.rows.dilation for y in range(rows.span)]
+        starts = [image.at(y, left * g.columns.stride, 0) for y in ys]
+        # Undilated columns lie side by side, so they make one long loop.
+        together = columns.span if g.columns.dilation == 1 else 1
+        for x in loop(columns.span // together):
+            for at in vectors(together * g.in_channels, lanes):
+                column = [row.load(x * g.columns.dilation * g.in_channels + at) for row in starts]
+                for y, value in enumerate(transform_inputs(rows.matrices.input, column)):
+                    self.halfway_in[y, x, at] = value
+        for row in loop(rows.positions):
+            for at in vectors(g.in_channels, lanes):
+                line = [self.halfway_in[row, each, at] for each in range(columns.span)]
+                for each, value in enumerate(transform_inputs(columns.matrices.input, line)):
+                    self.inputs[row * columns.positions + each, number, at] = value
 
     def _multiply(self, share: Index, position: Index, number: Index, count: Index) -> None:
         dot = self.dot
@@ -219,23 +255,24 @@ class _WinogradStage(Stage):
     def _transform_output(
         self, sink: Sink, share: Index, number: Index, top: Index, left: Index
     ) -> None:
-        g, span, matrix = self.geometry, self.span, self.matrices.output
-        for x in loop(span):
+        g, rows, columns = self.geometry, self.rows, self.columns
+        for x in loop(columns.positions):
             for at in vectors(self.share_channels, self.dot.lanes):
-                column = [self.sums[y * span + x, number, at] for y in range(span)]
-                for row, value in enumerate(toom_cook.transform_outputs(matrix, column)):
-                    self.halfway_out[row, x, at] = value
-        for y in loop(
-            (g.out_height - top).at_most(self.tile) if g.out_height % self.tile else self.tile
-        ):
+                positions = [y * columns.positions + x for y in range(rows.positions)]
+                column = [self.sums[position, number, at] for position in positions]
+                for y, value in enumerate(transform_outputs(rows.matrices.output, column)):
+                    self.halfway_out[y, x, at] = value
+        always = g.out_width % columns.period // g.columns.dilation
+        width = columns.outputs(left)
+        for row in loop(rows.outputs(top)):
             for at in self._real_channels(share):
                 channels = share * self.share_channels + at
-                line = [self.halfway_out[y, x, at] for x in range(span)]
+                line = [self.halfway_out[row, each, at] for each in range(columns.positions)]
                 bias = self.bias[channels,]
-                for x, value in enumerate(toom_cook.transform_outputs(matrix, line)):
-                    always = x < (g.out_width % self.tile or self.tile)
-                    for _ in only_if(always or (left + x).below(g.out_width)):
-                        sink(top + y, left + x, channels, self._unscaled(value) + bias)
+                for each, value in enumerate(transform_outputs(columns.matrices.output, line)):
+                    for _ in only_if(each < always or Index.of(each).below(width)):
+                        pixel = top + row * g.rows.dilation, left + each * g.columns.dilation
+                        sink(*pixel, channels, self._unscaled(value) + bias)
 
     def _real_channels(self, share: Index) -> Iterator[Index]:
         """The vectors of a share, without the channels that pad its last panel."""
@@ -247,7 +284,7 @@ class _WinogradStage(Stage):
             yield vector_at(whole * lanes - (self.shares - 1) * size, rest)
 
     def _unscaled(self, value: Val) -> Val:
-        scale = self.matrices.scale**2
+        scale = self.rows.matrices.scale * self.columns.matrices.scale
         shift = _trailing_zeros(scale)
         if scale >> shift > 1:
             value = value * pow(scale >> shift, -1, 2**32)

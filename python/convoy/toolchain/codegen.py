@@ -58,8 +58,8 @@ def _translate(module: str, target: CpuTarget, output: Output) -> bytes:
     # By default llc fuses `llvm.fmuladd`, and never a multiply and an add that were kept apart.
     flags = ["-O3", "-relocation-model=pic", "-function-sections", f"-filetype={output}"]
     if target.arch == "x86_64":
-        # Constants hoisted out of an epilogue would take registers from the tile's inner loop.
-        flags.append("-disable-machine-licm")
+        # A tile has no register to spare for hoisted constants, nor for reassociated sums.
+        flags += ["-disable-machine-licm", "-x86-machine-combiner=false"]
     return run_llvm("llc", *machine, *flags, "-disable-verify", stdin=optimised)
 
 

@@ -4,13 +4,14 @@ import dataclasses
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from convoy.dialect.types import F32, I8, I16, U8
 from support.layers import ConvCase, check_layers
 
-slow = settings(max_examples=3, deadline=None, suppress_health_check=list(HealthCheck))
+# An example is a compile of five layers: too costly to shrink. The first is always the simplest.
+slow = settings(max_examples=3, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 # Below, at and above one and several vectors of 4, 8 and 16 lanes.
 channels = st.sampled_from([1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 33, 48, 65])
@@ -47,6 +48,14 @@ FAMILIES = {
     "winograd": cases(
         "winograd", winograd_knobs | {"tile": st.sampled_from([2, 4, 6])}, **three_by_three
     ),
+    "winograd, other windows": cases(
+        "winograd",
+        winograd_knobs | {"tile": st.sampled_from([2, 4])},
+        inputs=st.sampled_from([16, 19]),
+        kernel=st.sampled_from([(3, 3), (5, 5), (1, 5), (4, 1), (2, 3)]),
+        strides=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+    ),
+    "winograd, dilated": cases("winograd", winograd_knobs, dilations=pairs, **three_by_three),
     "depthwise": cases(
         "depthwise",
         {"pixels": st.integers(1, 12)},
