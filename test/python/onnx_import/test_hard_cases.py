@@ -1,4 +1,4 @@
-"""Corners where compilers and runtimes go wrong. The expected values are worked out by hand."""
+"""Corners where compilers and runtimes go wrong. Most state their expected values outright."""
 
 import numpy as np
 import pytest

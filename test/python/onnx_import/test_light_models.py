@@ -26,7 +26,7 @@ def random_weight(rng, shape, is_factor):
 
 
 def with_random_weights(model, rng):
-    """The files hold no weights: a ConstantOfShape stands in for each."""
+    """The files hold only their smallest weights: a ConstantOfShape stands in for the others."""
     graph = model.graph
     shapes = {each.name: each for each in graph.initializer}
     sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Unsqueeze"}
@@ -34,6 +34,9 @@ def with_random_weights(model, rng):
     for node in graph.node:
         if node.op_type == "BatchNormalization":
             factors |= {node.input[1], node.input[4]}
+    for small in (each for each in graph.initializer if each.data_type == onnx.TensorProto.FLOAT):
+        weight = random_weight(rng, list(small.dims), small.name in factors)
+        small.CopyFrom(numpy_helper.from_array(weight, small.name))
     for node in [each for each in graph.node if each.op_type == "ConstantOfShape"]:
         name, shape = node.output[0], numpy_helper.to_array(shapes[node.input[0]]).tolist()
         weight = random_weight(rng, shape, name in factors)

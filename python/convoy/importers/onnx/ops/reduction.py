@@ -12,7 +12,7 @@ from convoy.dialect.ops import ArgReduce, Reduce, elementwise
 from convoy.dialect.types import F32, Value, dtype_of, highest, lowest
 from convoy.importers.onnx.lengths import as_value, product
 from convoy.importers.onnx.node import Node, normalized_axes
-from convoy.importers.onnx.ops.elementwise import cast
+from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
 from convoy.importers.onnx.registry import Bounded, imports
 from convoy.importers.onnx.tensor import Tensor, capacities
 
@@ -86,7 +86,7 @@ def _arg_reduction(kind: str, node: Node) -> Tensor:
 
 
 for _name, _reducer in _REDUCTIONS.items():
-    _limits = "Not float64." if "Log" in _name else ""
+    _limits = NO_FLOAT64 if "Log" in _name else ""
     imports(_name, limits=_limits, bounded=Bounded.HANDLED)(functools.partial(_reduction, _reducer))
 
 for _kind in ("max", "min"):
