@@ -160,6 +160,22 @@ def lengths_in_int32(net):
     return [net.Gather(net.boxes, padded, axis=1)]
 
 
+def masked(net):
+    """PyTorch repeats NonZero for each tensor that one mask cuts."""
+    best = net.ReduceMax(net.scores, [1], keepdims=0)
+    mask = net.Greater(best, "threshold")
+    boxes, scores = (net.GatherND(x, net.Transpose(net.NonZero(mask))) for x in (net.boxes, best))
+    rows = net.suppress(net.Unsqueeze(boxes, [0]), net.Unsqueeze(scores, [0, 1]))
+    is_strong = net.Greater(net.kept_scores(), 0.9)
+    return [
+        net.Gather(boxes, net.Gather(rows, 2, axis=1)),
+        net.NonZero(net.Transpose(net.rows)),
+        net.Compress(net.kept_boxes(), is_strong, axis=0),
+        net.Compress(net.scores, net.Reshape(mask, [-1])),
+        net.NonZero([[0, 3], [1, 0]]),
+    ]
+
+
 TAILS = [
     flat_index,
     one_table,
@@ -175,6 +191,7 @@ TAILS = [
     reductions,
     indices_that_padding_would_break,
     second_nms,
+    masked,
 ]
 
 

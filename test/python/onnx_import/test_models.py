@@ -161,7 +161,7 @@ def test_nodes_may_be_unsorted_or_unused():
     x = net.input("x", (3,))
     y = net.Exp(net.Neg(x))
     expected = run_onnxruntime(net.model(y), net.feeds)
-    net.NonZero(y)
+    net.Det(y)
     net.nodes.reverse()
     assert_close(run_interpreted(net.model(y), net.feeds), expected)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class Session:
     folder: Folder
     reader: TensorReader
     max_detections: int | None
+    selections: dict[Tensor, Tensor] = field(default_factory=dict)
+    """The positions that each mask selects."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from convoy.importers.onnx.ops import (  # noqa: F401
     convolution,
     elementwise,
     gather,
+    masking,
     matmul,
     microsoft,
     movement,
