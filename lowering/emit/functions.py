@@ -159,6 +159,8 @@ def _shortcut(function: str, arguments: Sequence[Argument]) -> Val | None:
             return _constant_power(x, exponent)
         case ("silu", Val() as x):
             return elementary.times_sigmoid(x, x)
+        case ("gelu", Val() as x):
+            return elementary.gelu(x)
         case ("gelu_tanh", Val() as x):
             scale = math.sqrt(8 / math.pi)
             return elementary.times_sigmoid(x, x * fma(x * x, 0.044715 * scale, scale))
