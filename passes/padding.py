@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from convoy.dialect.composites import reshape
 from convoy.dialect.expr import Call, Const
 from convoy.dialect.op import has_one_user, producer
 from convoy.dialect.ops import Conv, Elementwise, Fusable, Pad, Pool, Reshape
 from convoy.dialect.side_tables import note
-from convoy.dialect.types import Value, dtype_of, lowest, shape_of
-from convoy.dialect.window import MAX_REACH
+from convoy.dialect.types import Value, ceil_div, dtype_of, lowest, shape_of
+from convoy.dialect.window import MAX_REACH, Window
 from convoy.passes.constants import splat
 from convoy.passes.driver import pattern
 from convoy.passes.reshaping import reshape_groups
+from convoy.passes.weights import logical_weight, with_weight
 
 
 def fill_of(op: Pad) -> float | None:
@@ -65,6 +68,35 @@ def fold_pad_into_conv(op: Conv) -> Value | None:
     return op.with_(input=pad.input, pads=pads).build()
 
 
+def _live_taps(window: Window, extent: int) -> tuple[slice, Window]:
+    """The taps that ever see the input, and the window of those alone."""
+    last_start = (window.positions(extent) - 1) * window.stride
+    first = max(ceil_div(window.before - last_start, window.dilation), 0)
+    end = min(ceil_div(window.before + extent, window.dilation), window.size)
+    before = window.before - first * window.dilation
+    after = window.after - (window.size - end) * window.dilation
+    if end <= first or min(before, after) < 0:
+        return slice(None), window
+    return slice(first, end), Window(end - first, window.stride, window.dilation, before, after)
+
+
+@pattern(Conv)
+def drop_taps_in_padding(op: Conv) -> Value | None:
+    """A large dilation on a small image leaves the outer taps nothing but padding to multiply."""
+    if not any(op.pads):
+        return None
+    g = op.geometry
+    (rows, down), (columns, across) = _live_taps(g.rows, g.height), _live_taps(g.columns, g.width)
+    if (down, across) == (g.rows, g.columns):
+        return None
+    weight = logical_weight(op)
+    if weight is None or not np.isfinite(weight).all():
+        return None
+    note(op.name, f"shrank to {down.size}x{across.size}: its other taps see only padding")
+    pads = down.before, across.before, down.after, across.after
+    return with_weight(op, weight[rows, columns]).with_(pads=pads).build()
+
+
 @pattern(Pool)
 def fold_pad_into_pool(op: Pool) -> Value | None:
     pad = producer(op.input, Pad)
@@ -103,4 +135,10 @@ def _lower_bound(value: Value) -> float:
     return lowest(dtype_of(value))
 
 
-PATTERNS = (drop_empty_pad, pad_after_reshape, fold_pad_into_conv, fold_pad_into_pool)
+PATTERNS = (
+    drop_empty_pad,
+    pad_after_reshape,
+    fold_pad_into_conv,
+    drop_taps_in_padding,
+    fold_pad_into_pool,
+)

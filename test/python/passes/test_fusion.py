@@ -128,3 +128,24 @@ def test_padding_folds_into_a_pool_only_where_exact(kind, mode, amount, folds):
         return Pool(padded, kind, (1, 1, 3, 3), pads=(0, 0, 1, 1) * 2).build()
 
     assert bool(ops_of(checked(pooled, x=X - 3), Pad)) != folds
+
+
+@pytest.mark.parametrize(
+    ("dilations", "pads", "strides", "kernel"),
+    [
+        ((6, 5), (6, 5, 6, 5), (1, 1), (1, 1)),
+        ((4, 5), (4, 5, 4, 5), (1, 1), (3, 1)),
+        ((1, 4), (2, 4, 0, 4), (5, 3), (1, 2)),
+        ((7, 1), (8, 1, 4, 1), (1, 1), (3, 3)),
+    ],
+)
+def test_taps_that_see_only_padding_go(dilations, pads, strides, kernel):
+    weight = np.arange(36, dtype=F32).reshape(2, 2, 3, 3)
+
+    def dilated(x):
+        return Conv(x, constant(weight), dilations=dilations, pads=pads, strides=strides).build()
+
+    graph = checked(dilated, x=X)
+    (conv,) = ops_of(graph, Conv)
+    with graph:
+        assert (conv.geometry.rows.size, conv.geometry.columns.size) == kernel
