@@ -4,7 +4,9 @@ The built-in kernels put output channels in a vector's lanes, which wastes most 
 one-channel head of a segmentation network. This one puts the input channels there instead.
 """
 
+import json
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -100,5 +102,7 @@ if __name__ == "__main__":
     model = convoy.compile(head(weights), io_layout="NHWC")
     np.testing.assert_allclose(model.run({"x": x})["y"], x @ weights[0, :, 0], atol=1e-4)
     with tempfile.TemporaryDirectory() as folder:
-        (tuned,) = convoy.tune(head(weights), f"{folder}/head.jsonl", budget=1, io_layout="NHWC")
-    print(f"the quickest of {tuned.tried} schedules is {tuned.schedule}")
+        log = Path(folder, "head.tuning.jsonl")
+        convoy.tune(head(weights), log, budget=1)
+        for record in map(json.loads, log.read_text().splitlines()):
+            print(f"{1e6 * record['seconds']:6.1f} us  {record['schedule']}")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from convoy.dialect.errors import ConvoyError
+from convoy.dialect.errors import ConvoyError, InvalidOp
 from convoy.dialect.types import Array
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Stage
@@ -90,3 +91,19 @@ def register_algorithm(algorithm: type[Algorithm]) -> type[Algorithm]:
 
 def user_algorithms() -> tuple[type[Algorithm], ...]:
     return tuple(_REGISTERED.values())
+
+
+@contextmanager
+def reporting_faults(names: Iterable[str]) -> Iterator[None]:
+    """Turn an exception into a refusal, if one of these algorithms is a user's."""
+    try:
+        yield
+    except ConvoyError:
+        raise
+    except Exception as error:
+        for name in filter(_REGISTERED.__contains__, names):
+            cause = f"{type(error).__name__}: {error}"
+            raise InvalidOp(
+                f"could not use the algorithm {name!r}, which raised {cause}"
+            ) from error
+        raise

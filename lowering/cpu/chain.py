@@ -11,6 +11,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from convoy.dialect.types import Value, shape_of
+from convoy.lowering.cpu.algorithm import reporting_faults
 from convoy.lowering.cpu.layer import Layer
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
 from convoy.lowering.cpu.nests.lookup import CpuOperands
@@ -34,7 +35,9 @@ def emit_chain(module: CpuModule, layers: Sequence[Layer], inlined: set[Value]) 
     first = layers[0].op.input
     names = [op.name for layer in layers for op in fused_ops(layer.op, inlined)]
     label = " + ".join(layer.label for layer in layers)
-    with module.kernel(names, label, sum(layer.flops for layer in layers)) as kernel:
+    used = [layer.label.split()[0] for layer in layers]
+    flops = sum(layer.flops for layer in layers)
+    with reporting_faults(used), module.kernel(names, label, flops) as kernel:
         source = CpuOperands(kernel, module.placement, inlined)[first]
         _Chain(module, kernel, layers, source).emit()
 

@@ -44,6 +44,8 @@ class Dot:
         """Whether a tile of this size stays in registers."""
         inputs = pixels if self.by_lane else 1
         if self.target.arch == "armv7":
+            if pixels > 4 or vectors > 2:
+                return False  # Only the first few registers can be multiplied by lane.
             inputs = ceil_div(pixels, 2)  # They take half a register each.
         needed = pixels * vectors + vectors + inputs + self.temporaries
         return needed + self.by_lane <= self.target.vector_registers
@@ -94,23 +96,28 @@ def _sdot(total: Val, inputs: Val, weights: Val) -> Val:
     return intrinsic("llvm.aarch64.neon.sdot", I32, total.lanes, total, weights, inputs)
 
 
-def float_dot(target: CpuTarget) -> Dot:
+def _float_dot(target: CpuTarget) -> Dot:
     unfused = target.arch == "x86_64" and not target.has_fma
-    return Dot(target, F32, F32, F32, 1, _multiply_add, temporaries=int(unfused))
+    return Dot(target, F32, F32, F32, 1, _multiply_add, temporaries=2 * unfused)
 
 
-def wide_dot(target: CpuTarget) -> Dot:
+def _wide_dot(target: CpuTarget) -> Dot:
     """For 16-bit operands. `vpmaddubsw` would be quicker on 8 bits, but it saturates."""
     if target.arch != "x86_64":
-        return Dot(target, I16, I16, I32, 1, _multiply_add)
+        return Dot(target, I16, I16, I32, 1, _multiply_add, 2 * (target.arch == "aarch64"))
     if target.integer_dot == "vnni":
         return Dot(target, I16, I16, I32, 2, _vpdpwssd)
     return Dot(target, I16, I16, I32, 2, _pmaddwd, temporaries=2)
 
 
+def exact_zero_dot(workload: Workload, target: CpuTarget) -> Dot:
+    """One whose inputs are wide enough to have their zero point subtracted."""
+    return _wide_dot(target) if workload.is_integer else _float_dot(target)
+
+
 def dot_for(workload: Workload, target: CpuTarget) -> Dot:
     if not workload.is_integer:
-        return float_dot(target)
+        return _float_dot(target)
     if workload.input_dtype.itemsize == 1 and workload.weight_dtype == I8:
         if target.integer_dot == "vnni":
             return Dot(target, U8, I8, I32, 4, _vpdpbusd)
@@ -118,4 +125,4 @@ def dot_for(workload: Workload, target: CpuTarget) -> Dot:
             return Dot(target, I8, I8, I32, 4, _sdot)
     if workload.accumulator == "i16" and workload.sum_bits <= 16 and workload.input_dtype != I16:
         return Dot(target, I16, I16, I16, 1, _multiply_add, int(target.arch == "x86_64"))
-    return wide_dot(target)
+    return _wide_dot(target)

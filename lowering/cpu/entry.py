@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from mlir import ir
 from mlir.dialects import func, llvm
 
 from convoy.dialect.types import I32, U8
-from convoy.lowering.cpu.module import Call, fixed_argument_types, index_dtype
+from convoy.lowering.cpu.module import CpuModule, fixed_argument_types, index_dtype
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
+from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Pointer
 from convoy.lowering.emit.value import Val
 from convoy.lowering.memory_plan import MemoryPlan
-from convoy.lowering.target import CpuTarget
 from convoy.lowering.views import Space, View
 
 WEIGHTS_SYMBOL = "convoy_weights"
 
 
-def entry_module(calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget) -> ir.Module:
+def entry_module(kernels: CpuModule, plan: MemoryPlan) -> ir.Module:
     """A module that defines `convoy_step` and declares the kernels."""
+    calls, target = kernels.calls, kernels.target
     pointer, i32 = llvm.PointerType.get(), ir.IntegerType.get_signless(32)
     module = ir.Module.create()
     with ir.InsertionPoint(module.body):
@@ -32,7 +31,7 @@ def entry_module(calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget) -> 
                 name, (fixed_argument_types() + [pointer] * count, []), visibility="private"
             )
         entry = func.FuncOp("convoy_step", ([i32, *[pointer] * 4, i32, i32], [])).add_entry_block()
-    step, arena, scratch, inputs, outputs, first_unit, end_unit = entry.arguments
+    counter, arena, scratch, inputs, outputs, first_unit, end_unit = entry.arguments
 
     def address(view: View) -> ir.Value:
         buffer = view.buffer
@@ -42,13 +41,14 @@ def entry_module(calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget) -> 
             base = llvm.mlir_addressof(pointer, WEIGHTS_SYMBOL)
         else:
             table = Pointer(inputs if buffer.space is Space.INPUT else outputs, index_dtype(target))
-            base = llvm.load(pointer, (table + buffer.port).address())
+            whole = Pointer(llvm.load(pointer, (table + buffer.port).address()), U8)
+            base = (whole + image * buffer.size).address()
         return (Pointer(base, U8) + plan.offsets[buffer] + view.byte_offset).address()
 
     def dispatch(first: int, end: int) -> list[Val]:
         middle = (first + end) // 2
         if end - first > 1:
-            early = Val(step, I32) < middle
+            early = step.value() < middle
             choose(early, [], lambda: dispatch(first, middle), lambda: dispatch(middle, end))
         elif end > first:
             addresses = map(address, calls[first].arguments)
@@ -56,6 +56,9 @@ def entry_module(calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget) -> 
         return []
 
     with scope.body(entry, index_dtype(target)):
+        count = max(len(calls), 1)
+        steps = Index.from_value(Val(counter, I32), 0, kernels.images * count - 1)
+        image, step = divmod(steps, count)
         dispatch(0, len(calls))
         func.ReturnOp([])
     return module

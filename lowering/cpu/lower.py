@@ -10,6 +10,7 @@ from mlir.passmanager import PassManager
 
 from convoy.dialect.graph import Graph
 from convoy.dialect.verifier import verify_model
+from convoy.lowering.cpu.batching import for_one_image, images_apart
 from convoy.lowering.cpu.dispatch import emit_kernels
 from convoy.lowering.cpu.entry import entry_module
 from convoy.lowering.cpu.module import CpuModule, Definition
@@ -32,7 +33,7 @@ def lower_to_cpu(graph: Graph, target: CpuTarget) -> CpuProgram:
 def finish_program(module: CpuModule) -> CpuProgram:
     """Plan the memory, add the entry function, and lower everything to LLVM IR."""
     plan = _plan(module)
-    entry = entry_module(module.calls, plan, module.target)
+    entry = entry_module(module, plan)
     texts = tuple(map(_translate, _share_out(module.definitions, entry)))
     steps = tuple(
         Step(call.layers, call.algorithm, call.flops, call.units, plan.offsets[call.scratch])
@@ -40,21 +41,27 @@ def finish_program(module: CpuModule) -> CpuProgram:
     )
     scratch_bytes = max((call.scratch.size for call in module.calls), default=0)
     blocks = tuple(block for block in plan.blocks if block.size)
-    return CpuProgram(texts, steps, plan.weights, blocks, plan.arena_bytes, scratch_bytes)
+    sizes = plan.arena_bytes, scratch_bytes
+    return CpuProgram(texts, steps * module.images, plan.weights, blocks, *sizes)
 
 
 def vector_text(graph: Graph, target: CpuTarget) -> str:
     """The kernels and the entry function, before they are lowered to LLVM."""
     with graph:
         module = _build(graph, target)
-        entry = entry_module(module.calls, _plan(module), target)
+        entry = entry_module(module, _plan(module))
         return str(_with_kernels(entry, module.definitions))
 
 
 def _build(graph: Graph, target: CpuTarget) -> CpuModule:
     verify_model(graph.main)
-    module = CpuModule(target, Placement(graph.main))
-    emit_kernels(module, graph.main)
+    function, aside = graph.main, ir.Module.create()
+    images = images_apart(function, target)
+    if images > 1:
+        with ir.InsertionPoint(aside.body):
+            function = for_one_image(function)
+    module = CpuModule(target, Placement(function), images)
+    emit_kernels(module, function)
     return module
 
 

@@ -80,9 +80,11 @@ class Definition:
 
 
 class CpuModule:
-    def __init__(self, target: CpuTarget, placement: Placement) -> None:
+    def __init__(self, target: CpuTarget, placement: Placement, images: int = 1) -> None:
         self.target = target
         self.placement = placement
+        self.images = images
+        """How often all the calls are made, each on the next part of the inputs and outputs."""
         self.calls: list[Call] = []
         self._definitions: dict[str, Definition] = {}
         self._holder = ir.Module.create()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from convoy.dialect.errors import require
 from convoy.dialect.schedule import UNSCHEDULED, Schedule
-from convoy.lowering.cpu.algorithm import Algorithm, algorithms
+from convoy.lowering.cpu.algorithm import Algorithm, algorithms, reporting_faults
 from convoy.lowering.cpu.workload import Workload
 from convoy.lowering.target import CpuTarget
 
@@ -27,9 +27,13 @@ def knobs_of(schedule: Schedule) -> dict[str, int]:
     return {name: int(value) for name, value in schedule.knobs.items()}
 
 
-def applicable(workload: Workload, target: CpuTarget) -> dict[str, Algorithm]:
-    instances = {name: cls(workload, target) for name, cls in algorithms().items()}
-    return {name: each for name, each in instances.items() if each.applies()}
+def _applicable(workload: Workload, target: CpuTarget) -> dict[str, Algorithm]:
+    found = {}
+    for name, cls in algorithms().items():
+        with reporting_faults([name]):
+            if (algorithm := cls(workload, target)).applies():
+                found[name] = algorithm
+    return found
 
 
 def candidates(
@@ -44,9 +48,10 @@ def _candidates(
     workload: Workload, target: CpuTarget, wanted: Schedule, registered: object
 ) -> tuple[Candidate, ...]:
     """`registered` is there for the cache's key."""
-    found = itertools.chain.from_iterable(
-        _completions(each, wanted) for each in _allowed(workload, target, wanted)
-    )
+    found: list[Candidate] = []
+    for algorithm in _allowed(workload, target, wanted):
+        with reporting_faults([algorithm.name]):
+            found += _completions(algorithm, wanted)
     return tuple(sorted(found, key=lambda candidate: candidate.cycles))
 
 
@@ -65,7 +70,7 @@ def smallest(found: list[Candidate]) -> list[Candidate]:
 
 
 def _allowed(workload: Workload, target: CpuTarget, wanted: Schedule) -> list[Algorithm]:
-    allowed = applicable(workload, target)
+    allowed = _applicable(workload, target)
     if name := wanted.algorithm:
         known, usable = ", ".join(algorithms()), ", ".join(allowed) or "none"
         require(

@@ -15,14 +15,14 @@ from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val
 
-MAX_COLUMNS = 16
+_MAX_COLUMNS = 128
 _MAX_PADDING = 64
 
 
 def can_slide(geometry: ConvGeometry) -> bool:
     """A window's columns are unrolled, and so are the tiles at the edges."""
     columns = geometry.columns
-    return columns.size <= MAX_COLUMNS and max(columns.before, columns.after) <= _MAX_PADDING
+    return columns.size <= _MAX_COLUMNS and max(columns.before, columns.after) <= _MAX_PADDING
 
 
 class SlidingStage(Stage):

@@ -148,5 +148,5 @@ def cycles_per_step(dot: Dot, count: int, pixels: int, vectors: int) -> float:
     size = count / tiles
     arithmetic = size * vectors / _PIPES
     loads = (size / (dot.unroll if dot.by_lane else 1) + vectors) / _PIPES
-    # A tile that only just hides the latency, or loads many weights, loses a little.
-    return tiles * (max(arithmetic, loads, _FMA_LATENCY) + 0.1 * vectors + 0.1)
+    # A tile that only just hides the latency, or loads much, loses a little.
+    return tiles * (max(arithmetic, loads, _FMA_LATENCY) + 0.1 * vectors + 0.04 * size)

@@ -25,6 +25,8 @@ class Workload:
     weight_dtype: DType
     sum_bits: int = 0
     """For integers: the weights prove that every sum of products fits this many signed bits."""
+    largest_weight: int = 0
+    """For integers: the largest magnitude."""
     accumulator: str = ""
 
     @property
@@ -82,10 +84,10 @@ def workload_of(op: Op) -> Workload | None:
         geometry = ConvGeometry(1, rows, 1, inputs, outputs, 1, Window(), Window(), rows, 1)
     else:
         return None
-    bits = 0 if source.dtype == F32 else _sum_bits(op, source.dtype)
+    bounds = (0, 0) if source.dtype == F32 else _integer_bounds(op, source.dtype)
     accumulator = str(op.schedule.get("accumulator", ""))
     transposed = isinstance(op, ConvTranspose)
-    return Workload(geometry, transposed, source.dtype, weight.dtype, bits, accumulator)
+    return Workload(geometry, transposed, source.dtype, weight.dtype, *bounds, accumulator)
 
 
 def plain_weights(op: Linear) -> Array:
@@ -98,10 +100,10 @@ def plain_weights(op: Linear) -> Array:
     return op.weight_layout.unpack(stored, "HWIO", op.geometry.weight_extents)
 
 
-def _sum_bits(op: Linear, dtype: DType) -> int:
+def _integer_bounds(op: Linear, dtype: DType) -> tuple[int, int]:
     weights = plain_weights(op)
     positive = np.maximum(weights, 0).sum((0, 1, 2), dtype=np.int64)
     negative = -np.minimum(weights, 0).sum((0, 1, 2), dtype=np.int64)
     above, below = int(highest(dtype)) - op.zero_point, op.zero_point - int(lowest(dtype))
     extremes = positive * above + negative * below, positive * below + negative * above
-    return int(np.max(extremes)).bit_length() + 1
+    return int(np.max(extremes)).bit_length() + 1, max(int(weights.max()), -int(weights.min()))

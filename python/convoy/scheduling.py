@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from convoy.dialect.errors import ConvoyError, InvalidOp
+from convoy.dialect.errors import ConvoyError, InvalidOp, require
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.schedule import Schedule
@@ -25,6 +25,7 @@ class _Choices:
 
     workload: str
     complete: Callable[[Schedule], Schedule | None]
+    alternatives: Callable[[Schedule], Iterable[Schedule]] = lambda wanted: ()
 
 
 @graph_pass("schedule")
@@ -80,7 +81,13 @@ def _choose(
             with suppress(InvalidOp):  # Say, a user's algorithm that is not registered now.
                 if chosen := choices.complete(record.schedule | wanted):
                     return chosen, f"scheduled as {chosen}: the quickest in the tuning log"
-    if chosen := choices.complete(wanted):
+    failed = {s for s, each in log.measured(target, choices.workload).items() if not each.seconds}
+    chosen = choices.complete(wanted)
+    if chosen and chosen in failed:
+        others = (each for each in choices.alternatives(wanted) if each not in failed)
+        chosen = next(others, None)
+        require(chosen, "has no schedule left: the tuning log says that each of them fails")
+    if chosen:
         return chosen, f"scheduled as {chosen}: {reason}"
     return (
         None,
@@ -90,13 +97,17 @@ def _choose(
 
 def _choices(op: Linear, target: Target, precision: str, *, small: bool) -> _Choices:
     if isinstance(target, CpuTarget):
-        from convoy.lowering.cpu.scheduling import choose_schedule, refuse_settings
+        from convoy.lowering.cpu.scheduling import candidates, choose_schedule, refuse_settings
         from convoy.lowering.cpu.workload import workload_of
 
         workload = workload_of(op)
         if workload is None:
             return _Choices("", refuse_settings)
-        return _Choices(workload.key, lambda s: choose_schedule(workload, target, s, small=small))
+        return _Choices(
+            workload.key,
+            lambda wanted: choose_schedule(workload, target, wanted, small=small),
+            lambda wanted: (each.schedule for each in candidates(workload, target, wanted)),
+        )
 
     from convoy.lowering.gpu import scheduling as gpu
 

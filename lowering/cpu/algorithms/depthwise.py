@@ -41,8 +41,11 @@ class Depthwise(Algorithm):
         )
 
     def knobs(self) -> Mapping[str, Sequence[int]]:
+        # A row of the window stays in registers beside the sums, unless it is too wide for that.
         spare = self.target.vector_registers - self.geometry.columns.size - 2
-        return {"pixels": sorted({max(min(pixels, spare), 4) for pixels in (4, 6, 8, 10)})}
+        return {
+            "pixels": sorted({min(pixels, spare if spare >= 6 else 8) for pixels in (4, 6, 8, 10)})
+        }
 
     def cost(self, knobs: Knobs) -> float:
         g = self.geometry

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from convoy.dialect.types import ceil_div
+from convoy.dialect.window import Window
 from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
 from convoy.lowering.cpu.dot import Dot, dot_for
 from convoy.lowering.cpu.filters import Channels, Filters, filter_cycles
@@ -46,6 +48,16 @@ class Direct(Algorithm):
             "panels": [1],
         }
 
+    @property
+    def _live_share(self) -> float:
+        """How many of its taps the average output does not skip."""
+        g, share = self.geometry, 1.0
+        for window, extent in ((g.rows, g.height), (g.columns, g.width)):
+            if window.dilation > 1:
+                offsets = (tap * window.dilation - window.before for tap in range(window.size))
+                share *= statistics.fmean(max(1 - abs(each) / extent, 0) for each in offsets)
+        return share
+
     def cost(self, knobs: Knobs) -> float:
         g, dot, vectors = self.geometry, self.dot, knobs["vectors"]
         if not dot.fits(1, vectors):
@@ -54,7 +66,7 @@ class Direct(Algorithm):
         count = ceil_div(g.out_height * g.out_width, bands)
         if g.out_height % bands:
             count += most_pixels(dot, vectors, knobs["pixels"]) // 2  # The last tile repeats some.
-        steps = ceil_div(self.workload.taps * g.group_inputs, dot.depth)
+        steps = ceil_div(self.workload.taps * g.group_inputs, dot.depth) * self._live_share
         per_step = filter_cycles(dot, count, g.group_outputs, knobs["pixels"], vectors)
         panels = ceil_div(g.group_outputs, vectors * dot.lanes)
         band = g.groups * (per_step * (steps + 3) + panels * _BAND_OVERHEAD)
@@ -146,15 +158,33 @@ class DirectStage(Stage):
 
         runs_in_a_row = g.columns.size // self.run_taps
 
+        (top, left), (bottom, right) = pixels[0], pixels[-1]
+        first_row, end_row = self._live_taps(g.rows, g.height, top, bottom)
+        first_run, end_run = Index(), Index.of(runs_in_a_row)
+        if g.columns.dilation > 1:
+            wraps = (bottom - top).clamped(2) * g.out_width
+            first_run, end_run = self._live_taps(g.columns, g.width, left - wraps, right + wraps)
+
         def add_run(row: Index, number: Index, sums: list[Val]) -> list[Val]:
             tap = row, number * self.run_taps
             readers = [functools.partial(self.read, image, channels.group, p, tap) for p in pixels]
             return channels.panel.multiply(sums, readers, row * runs_in_a_row + number, turn)
 
         def add_row(row: Index, sums: list[Val]) -> list[Val]:
-            return accumulate(runs_in_a_row, sums, functools.partial(add_run, row))
+            return accumulate(end_run, sums, functools.partial(add_run, row), first_run)
 
-        return accumulate(g.rows.size, channels.start(len(pixels)), add_row)
+        return accumulate(end_row, channels.start(len(pixels)), add_row, first_row)
+
+    def _live_taps(
+        self, window: Window, extent: int, first: Index, last: Index
+    ) -> tuple[Index, Index]:
+        """The range of taps worth taking for these outputs: a dilated window is mostly padding."""
+        step = window.dilation
+        if step == 1 or self.feed.fill:
+            return Index(), Index.of(window.size)
+        start = (window.before + step - 1 - last * window.stride) // step
+        end = (window.before + extent + step - 1 - first * window.stride) // step
+        return start.at_least(0), end.at_most(window.size)
 
     def read(
         self,

@@ -26,6 +26,10 @@ class Im2col(Direct):
     def applies(self) -> bool:
         return super().applies() and self.workload.taps > 1 and self.geometry.groups == 1
 
+    @property
+    def _live_share(self) -> float:
+        return 1.0
+
     def cost(self, knobs: Knobs) -> float:
         g = self.geometry
         patch_bytes = self.workload.taps * g.in_channels * self.dot.operand.itemsize

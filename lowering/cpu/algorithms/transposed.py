@@ -11,10 +11,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from convoy.dialect.types import ceil_div
+from convoy.dialect.types import I16, ceil_div
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
-from convoy.lowering.cpu.dot import Dot, float_dot
+from convoy.lowering.cpu.dot import Dot, exact_zero_dot
 from convoy.lowering.cpu.filters import Channels, Filters, filter_cycles
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
@@ -33,14 +33,13 @@ class Transposed(Algorithm):
 
     @functools.cached_property
     def dot(self) -> Dot:
-        return float_dot(self.target)
+        return exact_zero_dot(self.workload, self.target)
 
     def applies(self) -> bool:
         g, workload = self.geometry, self.workload
+        fits = workload.input_dtype != I16  # Less its zero point, it may need 17 bits.
         undilated = g.rows.dilation == g.columns.dilation == 1
-        return (
-            workload.transposed and undilated and not (workload.is_integer or workload.is_depthwise)
-        )
+        return workload.transposed and undilated and fits and not workload.is_depthwise
 
     def knobs(self) -> Mapping[str, Sequence[int]]:
         return tile_sizes(self.dot, self.geometry.group_outputs)
@@ -77,7 +76,8 @@ class _TransposedStage(Stage):
         self.phase_width = ceil_div(g.out_width, g.columns.stride)
         height = _halo(g.rows) + (g.out_height - 1 + g.rows.before) // g.rows.stride + 1
         width = _halo(g.columns) + self.phase_width + ceil_div(g.columns.before, g.columns.stride)
-        self.feed = Feed(dot.operand, height, width, _halo(g.rows), _halo(g.columns))
+        pads, shift = (_halo(g.rows), _halo(g.columns)), parameters.zero_point
+        self.feed = Feed(dot.operand, height, width, *pads, shift, dense=dot.depth > 1)
         weights = parameters.weights.reshape(-1, g.group_inputs, g.out_channels)
         self.filters = Filters(kernel, dot, weights, parameters.bias, g.groups, knobs)
         self.shares = self.filters.shares

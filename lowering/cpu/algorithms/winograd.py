@@ -16,10 +16,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from convoy.dialect.types import F32, I8, Array, DType, ceil_div
+from convoy.dialect.types import F32, I16, Array, DType, ceil_div
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.algorithm import Algorithm, Knobs, Parameters
-from convoy.lowering.cpu.dot import Dot, float_dot, wide_dot
+from convoy.lowering.cpu.dot import Dot, exact_zero_dot
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
 from convoy.lowering.cpu.tile import (
@@ -62,7 +62,7 @@ class Winograd(Algorithm):
 
     @functools.cached_property
     def dot(self) -> Dot:
-        return wide_dot(self.target) if self.workload.is_integer else float_dot(self.target)
+        return exact_zero_dot(self.workload, self.target)
 
     def axes(self, tile: int) -> tuple[TiledAxis, TiledAxis]:
         def axis(window: Window, extent: int) -> TiledAxis:
@@ -78,10 +78,13 @@ class Winograd(Algorithm):
         workload, windows = self.workload, (self.geometry.rows, self.geometry.columns)
         if not workload.is_integer:
             return all(points_needed(tile, w.size, w.stride) <= MAX_POINTS for w in windows)
-        narrow = workload.input_dtype.itemsize == 1 and workload.weight_dtype == I8
-        if not (narrow and tile <= 4 and all((w.size, w.stride) == (3, 1) for w in windows)):
+        classic = all((w.size, w.stride) == (3, 1) for w in windows)
+        if not classic or tile > 4 or workload.input_dtype == I16:
             return False
-        return workload.sum_bits + 2 * _trailing_zeros(integer_matrices(tile, 3).scale) <= 32
+        matrices = integer_matrices(tile, 3)
+        gain = np.abs(matrices.weight).sum(1).max() ** 2
+        weights_fit = gain * workload.largest_weight <= np.iinfo(I16).max
+        return bool(weights_fit) and workload.sum_bits + 2 * _trailing_zeros(matrices.scale) <= 32
 
     @functools.cached_property
     def tiles_available(self) -> list[int]:

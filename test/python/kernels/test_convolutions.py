@@ -73,6 +73,9 @@ FAMILIES = {
     ),
     "layouts": cases("direct", {}, layout=st.sampled_from(["NCHW", "NCHW4c", "NCHW16c"])),
     "int8 direct": cases("direct", direct_knobs, groups=st.integers(1, 2), **integers),
+    "int8 transposed": cases(
+        "transposed", tiles, transposed=st.just(True), inputs=st.integers(2, 19), **integers
+    ),
     "int8 im2col": cases("im2col", direct_knobs, kernel=st.just((3, 2)), **integers),
     "int8 winograd": cases(
         "winograd", winograd_knobs | {"tile": st.sampled_from([2, 4])}, **three_by_three, **integers
@@ -128,11 +131,23 @@ def test_integer_sums_are_exact_at_the_extremes(dtype, weight):
     check_layers([*listed, depthwise])
 
 
+def test_dilations_as_large_as_the_image_and_wide_depthwise_windows():
+    direct, depthwise = {"algorithm": "direct"}, {"algorithm": "depthwise"}
+    atrous = [
+        ConvCase(size=(13, 17), dilations=(d, d), pads=(d,) * 4, schedule=direct | {"band": band})
+        for d, band in ((4, 1), (7, 3), (20, 2))
+    ]
+    wide = {"inputs": 1, "outputs": 1, "groups": 9, "kernel": (1, 33), "pads": (0, 16, 0, 16)}
+    integer = dataclasses.replace(atrous[1], dtype=U8, zero_point=7)
+    check_layers([*atrous, integer, ConvCase(size=(1, 70), schedule=depthwise, **wide)])
+
+
 def test_wide_weights_and_narrow_accumulators():
     direct = {"algorithm": "direct"}
     check_layers(
         [
             ConvCase(dtype=U8, zero_point=9, weight_dtype=I16, schedule=direct),
+            ConvCase(dtype=U8, weight_dtype=I16, schedule={"algorithm": "winograd"}),
             ConvCase(dtype=I16, weight_dtype=I16, schedule=direct),
             ConvCase(
                 dtype=U8, inputs=5, extreme_weight=-2, schedule=direct | {"accumulator": "i16"}

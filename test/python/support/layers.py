@@ -13,7 +13,7 @@ from convoy.dialect.interpreter import interpret
 from convoy.dialect.layout import Layout
 from convoy.dialect.ops import Conv, ConvTranspose, LayoutTransform, constant
 from convoy.dialect.schedule import Schedule
-from convoy.dialect.types import F32, I8, I32, TensorType, type_of
+from convoy.dialect.types import F32, I8, I32, TensorType
 from convoy.lowering.cpu.lower import lower_to_cpu
 from convoy.lowering.target import host_arch, resolve_target
 from convoy.options import Options
@@ -107,7 +107,7 @@ class Builder:
         """Compare the results with the interpreter's. Returns the program's steps."""
         with self.graph:
             self.graph.main.set_outputs([Port(f"y{n}", value) for n, value in enumerate(results)])
-            assert all(type_of(value).size for value in results)
+            self.graph.remove_dead_code()
         resolved = resolve_target(target)
         model = compile_graph(self.graph, Options(target=target, threads=threads))
         foreign = resolved.arch != host_arch()

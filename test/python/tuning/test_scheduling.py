@@ -1,0 +1,92 @@
+"""Who decides a layer's schedule: its settings, the options, a tuning log, or the cost model."""
+
+from pathlib import Path
+
+import pytest
+
+import convoy
+from convoy.api import optimized_graph
+from convoy.dialect.ops import Conv
+from convoy.dialect.schedule import Schedule
+from convoy.options import Options
+from convoy.pipeline import Pipeline
+from convoy.tuning.log import Record, TuningLog, append
+from support.onnx_models import Net
+
+VERSION_1 = Path(__file__).with_name("v1.tuning.jsonl")
+
+
+def conv_model(channels=16, size=12, kernel=3):
+    net = Net()
+    x, weights = (
+        net.input("x", (1, channels, size, size)),
+        net.random(*[channels] * 2, *[kernel] * 2),
+    )
+    return net.model(net.Conv(x, weights, pads=[kernel // 2] * 4, name="layer"))
+
+
+def schedule_in(graph):
+    return next(op.schedule for op in graph.main.ops() if isinstance(op, Conv))
+
+
+def chosen(model, target="x86-64-v3", **options):
+    return schedule_in(optimized_graph(model, Options(target=target, **options)))
+
+
+def test_the_cost_model_weighs_products_against_weight_traffic():
+    wide, deep = chosen(conv_model(64, 56)), chosen(conv_model(512, 7))
+    assert wide.algorithm == deep.algorithm == "winograd"
+    assert wide["tile"] > deep["tile"] == 2
+    assert chosen(conv_model(512, 2)).algorithm == "direct"
+
+
+def test_optimizing_for_size_does_not_grow_the_weights():
+    assert chosen(conv_model(64, 56), optimize="size").algorithm == "direct"
+
+
+def test_conv_algorithm_is_used_only_where_it_applies():
+    assert chosen(conv_model(), conv_algorithm="im2col").algorithm == "im2col"
+    assert chosen(conv_model(kernel=1), conv_algorithm="winograd").algorithm == "direct"
+    with pytest.raises(convoy.ConvoyError, match=r"unknown conv_algorithm 'fft'.*winograd"):
+        chosen(conv_model(), conv_algorithm="fft")
+
+
+def test_a_version_1_log_gives_its_quickest_schedule_that_worked():
+    assert str(chosen(conv_model(), tuning=VERSION_1)) == (
+        "im2col band=2 panels=1 pixels=12 vectors=1"
+    )
+    assert chosen(conv_model(), tuning=VERSION_1, conv_algorithm="direct")["band"] == 3
+    assert chosen(conv_model(), "aarch64", tuning=VERSION_1) == chosen(conv_model(), "aarch64")
+
+
+def test_a_schedule_for_another_target_is_chosen_anew():
+    graph = optimized_graph(conv_model(64, 28), Options(target="x86-64-v4"))
+    Pipeline.parse("convoy-schedule").run(graph, Options(target="armv7"))
+    assert schedule_in(graph) == chosen(conv_model(64, 28), "armv7")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"version": 2}\n', "log.jsonl:1: .*version 2.*upgrade"),
+        ("\nlayer,seconds\n", "log.jsonl:2: .*not JSON"),
+        (VERSION_1.read_text().replace("1e-05", "-1"), "log.jsonl:2: .*positive number"),
+        (None, "log.jsonl: cannot read"),
+    ],
+)
+def test_a_bad_log_is_refused(tmp_path, text, message):
+    path = tmp_path / "log.jsonl"
+    if text:
+        path.write_text(text)
+    with pytest.raises(convoy.ConvoyError, match=message):
+        chosen(conv_model(), tuning=path)
+
+
+@pytest.mark.parametrize(("cut", "kept"), [(1, 3), (40, 2)])
+def test_a_log_survives_a_writer_that_was_killed(tmp_path, cut, kept):
+    path = tmp_path / "log.jsonl"
+    path.write_bytes(VERSION_1.read_bytes()[:-cut])
+    TuningLog.read(path)
+    append(path, Record("target", "workload", Schedule(algorithm="direct"), 1.0))
+    assert len(path.read_text().splitlines()) == kept + 1
+    assert len(TuningLog.read(path).ranked("target", "workload")) == 1
