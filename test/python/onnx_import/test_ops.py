@@ -5,6 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from convoy import ConvoyError
 from convoy.dialect.ops.resize import COORDINATES, ROUNDINGS
 from support.onnx_models import (
     MICROSOFT,
@@ -184,3 +185,56 @@ def test_quantized_ops_are_within_a_step(build, dtype):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     assert np.abs(found.astype(int) - expected).max() <= 1
     assert np.mean(found != expected) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bchw,bkc->bkhw", [(2, 3, 4, 5), (2, 6, 3)]),
+        ("...ij, ...jk", [(2, 1, 3, 4), (1, 5, 4, 2)]),
+        ("ab,bc,cd->da", [(2, 3), (3, 4), (4, 5)]),
+        ("iji,k->kj", [(3, 2, 3), (4,)]),
+        ("ba,a", [(2, 3), (3,)]),
+    ],
+)
+def test_einsum(equation, shapes):
+    net = Net()
+    operands = [net.input(f"x{at}", shape) for at, shape in enumerate(shapes)]
+    found = run_interpreted(net.model(net.Einsum(*operands, equation=equation)), net.feeds)
+    assert_close(found, [np.einsum(equation, *net.feeds.values())])
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_grid_sample(mode, padding):
+    net = Net()
+    operands = net.input("x", (2, 3, 5, 4)), net.input("grid", 2 * net.random(2, 6, 7, 2))
+    options = {"mode": mode, "padding_mode": padding}
+    check(net, *(net.GridSample(*operands, align_corners=each, **options) for each in (0, 1)))
+
+
+def test_sequences():
+    net = Net()
+    x = net.input("x", (2, 7, 3))
+    chunks, rows = net.SplitToSequence(x, 3, axis=1), net.SplitToSequence(x, axis=-1, keepdims=0)
+    pair = net.SequenceConstruct(net.SequenceAt(chunks, -1), net.SequenceAt(chunks, 0))
+    stacked = net.ConcatFromSequence(rows, axis=0, new_axis=1)
+    check(net, stacked, net.ConcatFromSequence(pair, axis=1))
+    for misused in (chunks, net.Neg(chunks)):
+        with pytest.raises(ConvoyError, match=r"only tensors|cannot take a sequence"):
+            run_interpreted(net.model(misused), net.feeds)
+
+
+def test_attention():
+    net = Net(opset=23)
+    heads = [net.input(name, (2, 3, 5, 4)) for name in "qkv"]
+    flat = [net.Reshape(each, [2, 5, 12]) for each in heads]
+    joined = net.Attention(*flat, q_num_heads=2, kv_num_heads=2, scale=0.3)
+    check(net, net.Attention(*heads, net.random(5, 5)), joined)
+
+
+def test_cumulative_sums():
+    net = Net()
+    x = net.input("x", (2, 9, 4))
+    flags = [{}, {"reverse": 1}, {"exclusive": 1}, {"reverse": 1, "exclusive": 1}]
+    check(net, *(net.CumSum(x, axis, **each) for axis in (1, -1) for each in flags))

@@ -29,9 +29,11 @@ REASONS = {
     "only tensors are supported": "not a tensor",
     "is not supported for float64": "float64",
     "training is not supported": "training",
-    "only 1-D and 2-D": "3-D",
+    "only (1-D and )?2-D": "3-D",
+    r"\(GridSample\): mode is": "cubic",
     r"\(MaxPool\): output 1 is not supported": "`Indices`",
     r"\(ScatterND\): reduction is": "reduction",
+    "only plain attention": "not plain",
     "with align_corners": "`align_corners` with a fractional size",
     "dilated 3-D window": "dilated 3-D overhang",
     "opset . is not supported": "opset below 7",
@@ -110,7 +112,7 @@ Some limits hold for every op:
 
 - **Element types** are bool, 8- to 64-bit integers, float16, float32 and float64. Strings,
   bfloat16, 8-bit and smaller floats, and 4-bit and smaller integers are refused.
-- **Tensors only**: no sequences, maps or optionals.
+- **Tensors only**: no maps or optionals, and no sequence as a model's input or output.
 - **Shapes are static**, so an operand that decides one (a target shape, axes, pads, `k`, scales)
   must be constant or follow from other shapes. `convoy.backend` makes such an input constant, and
   compiles again when it changes.

@@ -181,6 +181,20 @@ def _merge(layer: Layer) -> Value:
     return merged
 
 
+@converts("LayerScale")
+def _layer_scale(layer: Layer) -> Value:
+    """Of `keras.applications`' ConvNeXt."""
+    return elementwise("mul(x0, x1)", layer.input, floats(layer.weight(layer.shape[-1])))
+
+
+@converts("CustomScaleLayer")
+def _scaled_residual(layer: Layer) -> Value:
+    """Of `keras.applications`' Inception-ResNet."""
+    shortcut, branch = layer.arguments
+    scaled = elementwise(call("mul", _X, float(layer["scale"])), branch)
+    return elementwise("add(x0, x1)", shortcut, scaled)
+
+
 @converts("Concatenate")
 def _concatenate(layer: Layer) -> Value:
     return Concat(tuple(layer.arguments), layer.axis(layer["axis"])).build()
@@ -205,7 +219,7 @@ def _unary_operator(layer: Layer) -> Value:
     *("Identity", "ActivityRegularization", "GaussianNoise"),
     *("Dropout", "SpatialDropout{}D", "GaussianDropout", "AlphaDropout"),
     *(f"Random{each}" for each in ("Brightness", "Contrast", "Flip", "Rotation", "Translation")),
-    "RandomZoom",
+    *("RandomZoom", "StochasticDepth"),
 )
 def _only_in_training(layer: Layer) -> Value:
     return layer.input

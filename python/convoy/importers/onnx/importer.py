@@ -98,6 +98,7 @@ class Importer:
         ports, by_name = {}, {}
         for info, tensor in zip(self.model.graph.output, tensors, strict=True):
             name = text(info.name)
+            require(tensor.items is None, f"output {name!r}: only tensors are supported")
             with ir.Location.name(name):
                 ports[name], by_name[name] = boundary.output_port(info, tensor), tensor
         return [*ports.values(), *boundary.count_ports(by_name)]
@@ -196,6 +197,8 @@ class Importer:
 def _translate(node: Node, domain: str, op_type: str) -> list[Tensor]:
     entry = REGISTRY[domain, op_type]
     given = [each for each in node.inputs if each]
+    tensors = node.inputs[entry.takes_sequence :]
+    require(all(not each or each.items is None for each in tensors), "cannot take a sequence")
     dims = None
     if any(each.length for each in given):
         require(
@@ -208,7 +211,10 @@ def _translate(node: Node, domain: str, op_type: str) -> list[Tensor]:
         zeroed = _keeps_zeros(op_type, given)
         results = [Tensor.of(each.value, dims, zeroed=zeroed) for each in results]
     if op_type not in ("Cast", "CastLike", "If") and any(each.half for each in given):
-        results = [dataclasses.replace(each, half=each.dtype == F32) for each in results]
+        results = [
+            dataclasses.replace(each, half=each.dtype == F32 or bool(each.items))
+            for each in results
+        ]
     return [_without_empty_work(each) for each in results]
 
 

@@ -33,19 +33,24 @@ class Entry:
     translate: Callable[[Node], Results]
     limits: str
     bounded: Bounded
+    takes_sequence: bool
 
 
 REGISTRY: dict[tuple[str, str], Entry] = {}
 
 
 def imports(
-    *op_types: str, domain: str = "", limits: str = "", bounded: Bounded = Bounded.REFUSED
+    *op_types: str,
+    domain: str = "",
+    limits: str = "",
+    bounded: Bounded = Bounded.REFUSED,
+    takes_sequence: bool = False,
 ) -> Callable[[Translate], Translate]:
     """Register a function that builds the ops for one node, and returns its results."""
 
     def register(translate: Translate) -> Translate:
         for op_type in op_types:
-            REGISTRY[domain, op_type] = Entry(translate, limits, bounded)
+            REGISTRY[domain, op_type] = Entry(translate, limits, bounded, takes_sequence)
         return translate
 
     return register

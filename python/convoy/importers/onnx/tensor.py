@@ -26,6 +26,8 @@ class Tensor:
     zeroed: bool = False
     half: bool = False
     """The model says float16, and `value` is float32."""
+    items: tuple[Tensor, ...] | None = None
+    """If it stands for a sequence: the tensors in that. `value` is then their number."""
 
     @staticmethod
     def of(value: Value, dims: Sequence[Dim], *, zeroed: bool = False) -> Tensor:

@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 from keras import layers
+from keras.src.applications import convnext, inception_resnet_v2
 
 random = np.random.default_rng(0)
 
@@ -159,10 +160,22 @@ def save(name, model):
     np.savez_compressed(path.with_suffix(".npz"), *outputs, **inputs)
 
 
+def applications():
+    residual = inception_resnet_v2.CustomScaleLayer(0.17)
+    return branches(
+        (3, 4),
+        [
+            convnext.LayerScale(0.5, 4),
+            convnext.StochasticDepth(0.5),
+            lambda x: residual([x, x * x]),
+        ],
+    )
+
+
 if __name__ == "__main__":
     keras.utils.set_random_seed(0)
     for rank in (1, 2):
         for data_format in ("channels_last", "channels_first"):
             save(f"{data_format}_{rank}d", convolutions(rank, data_format))
-    for make in (pointwise, sequential, nested):
+    for make in (pointwise, sequential, nested, applications):
         save(make.__name__, make())

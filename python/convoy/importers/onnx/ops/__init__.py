@@ -1,10 +1,13 @@
 """One file for each family of ONNX ops. Importing this fills the registry."""
 
 from convoy.importers.onnx.ops import (  # noqa: F401
+    attention,
     constants,
     convolution,
+    einsum,
     elementwise,
     gather,
+    grid_sample,
     masking,
     matmul,
     microsoft,
@@ -15,6 +18,7 @@ from convoy.importers.onnx.ops import (  # noqa: F401
     reduction,
     resize,
     selection,
+    sequences,
     shapes,
     slicing,
 )

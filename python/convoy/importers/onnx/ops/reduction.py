@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from convoy.dialect.composites import reshape
+from convoy.dialect.composites import reshape, slice_axis
+from convoy.dialect.errors import require
 from convoy.dialect.expr import Expr, call
 from convoy.dialect.functions import cast_name
-from convoy.dialect.ops import ArgReduce, Reduce, elementwise
-from convoy.dialect.types import F32, Value, dtype_of, highest, lowest
+from convoy.dialect.ops import ArgReduce, Pad, Reduce, elementwise
+from convoy.dialect.types import F32, Value, dtype_of, highest, lowest, shape_of, with_extent
 from convoy.importers.onnx.lengths import as_value, product
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
@@ -83,6 +84,26 @@ def _arg_reduction(kind: str, node: Node) -> Tensor:
     source.require_static([axis])
     found = ArgReduce(source.value, kind, axis, node.attributes.flag("select_last_index")).build()
     return with_kept_axes(node, source, found, [axis])
+
+
+@imports("CumSum")
+def cumulative_sum(node: Node) -> Value:
+    """Adding a copy that is shifted by 1, 2, 4, ... sums a stretch twice as long each time."""
+    total, shape = node[0], shape_of(node[0])
+    axes, reverse = (
+        normalized_axes(node.ints(1, "axis"), len(shape)),
+        node.attributes.flag("reverse"),
+    )
+    require(len(axes) == 1, "axis must be one number")
+    (axis,) = axes
+
+    def shifted(x: Value, distance: int) -> Value:
+        pads = with_extent((0,) * 2 * len(shape), axis + len(shape) * reverse, distance)
+        return slice_axis(Pad(x, pads).build(), axis, distance * reverse, shape[axis])
+
+    for power in range(max(shape[axis] - 1, 0).bit_length()):
+        total = elementwise("add(x0, x1)", total, shifted(total, 2**power))
+    return shifted(total, 1) if node.attributes.flag("exclusive") else total
 
 
 for _name, _reducer in _REDUCTIONS.items():

@@ -101,9 +101,15 @@ def split(node: Node) -> list[Tensor]:
         require(node.opset >= 18 or extent % parts == 0, f"cannot split {extent} in {parts}")
         each = ceil_div(extent, parts)
         sizes = tuple(min(each, max(extent - each * part, 0)) for part in range(parts))
+    require(len(sizes) == parts, f"cannot split into {parts} parts of {sizes}")
+    return pieces_of(source, axis, sizes)
+
+
+def pieces_of(source: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    extent = source.shape[axis]
     require(
-        len(sizes) == parts and min(sizes) >= 0 and sum(sizes) == extent,
-        f"cannot split an extent of {extent} into {parts} parts of {sizes}",
+        min(sizes, default=0) >= 0 and sum(sizes) == extent,
+        f"cannot split an extent of {extent} into parts of {sizes}",
     )
     starts = np.cumsum([0, *sizes]).tolist()
     return [_sliced(source, {axis: (s, n, 1)}) for s, n in zip(starts, sizes, strict=False)]
