@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import fnmatch
 import importlib.metadata
-import platform
-import re
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -16,7 +14,7 @@ from benchmarks import networks
 from benchmarks.chart import draw_chart
 from benchmarks.peers import PEERS
 from benchmarks.race import Racer
-from benchmarks.results import CONVOY, Results
+from benchmarks.results import CONVOY, Results, describe_cpu
 from benchmarks.table import print_results
 from convoy import ConvoyError
 from convoy.cores import available_cores
@@ -89,7 +87,7 @@ def _race_all(paths: list[Path], arguments: argparse.Namespace) -> tuple[Results
     host = resolve_target("host")
     assert isinstance(host, CpuTarget)
     versions = {CONVOY: importlib.metadata.version("convoy-mlir")}
-    results = Results(f"{_cpu_name()} ({host.cpu})", measure_peak_flops(host), versions)
+    results = Results(describe_cpu(host), measure_peak_flops(host), versions)
     for peer in arguments.peers:
         try:
             versions[peer] = importlib.metadata.version(peer)
@@ -106,11 +104,6 @@ def _race_all(paths: list[Path], arguments: argparse.Namespace) -> tuple[Results
             results.notes.append(f"{path.stem}: Convoy FAILED: {error}")
             complete = False
     return results, complete
-
-
-def _cpu_name() -> str:
-    found = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1].strip() if found else platform.machine()
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class GatherElements(Op):
 
     def evaluate(self, arrays: Mapping[Value, Array]) -> Array:
         source, indices = arrays[self.input], arrays[self.indices]
-        coordinates = list(np.indices(indices.shape, sparse=True))
+        coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
         coordinates[self.axis] = _checked(indices, source.shape[self.axis])
         return np.asarray(source[tuple(coordinates)])
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from convoy.dialect.op import has_one_user, producer
 from convoy.dialect.ops import Convolution, Elementwise, LayoutTransform, Pool, Resize, Transpose
-from convoy.dialect.types import Value, type_of
+from convoy.dialect.types import F32, Value, type_of
 from convoy.lowering.cpu.layer import Layer
 from convoy.lowering.placement import is_placed_for_free
 from convoy.lowering.target import CpuTarget
@@ -57,7 +57,8 @@ def _can_join(first: Layer, second: Layer) -> bool:
 
 
 def _input_bytes(layer: Layer) -> int:
-    return type_of(layer.op.input).nbytes // layer.geometry.batch
+    """8-bit tensors count like floats: in a chain they save being narrowed and widened again."""
+    return F32.itemsize * type_of(layer.op.input).size // layer.geometry.batch
 
 
 def _pays(layer: Layer, target: CpuTarget) -> bool:

@@ -47,6 +47,7 @@ from convoy.lowering.emit.value import Val, constant
 
 _BLOCKS = (6, 12, 18, 24, 36, 48, 72, 108)
 _OVERHEAD_STEPS = 4
+_ROUNDING_HANDICAP = 1.05  # Tile 6 has five times the error of tile 4, so it must win clearly.
 _MIN_CHANNELS_OF_OTHER_WINDOWS = 16  # They save less, which fewer channels never repay.
 
 
@@ -141,7 +142,8 @@ class Winograd(Algorithm):
         multiplying = with_weight_traffic(
             tiles / count * products, weight_bytes, blocks, self.target
         )
-        return multiplying + tiles / count * (transforms + waiting)
+        handicap = _ROUNDING_HANDICAP if knobs["tile"] == 6 else 1
+        return handicap * (multiplying + tiles / count * (transforms + waiting))
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         return _WinogradStage(self, kernel, parameters, knobs)

@@ -44,8 +44,7 @@ def _run_child(trial: Trial) -> list[Outcome] | str:
         except subprocess.TimeoutExpired:
             return f"it did not finish in {_TIMEOUT_SECONDS} s"
         if child.returncode == 0:
-            outcomes: list[Outcome] = pickle.loads(path.read_bytes())
-            return outcomes
+            return list(pickle.loads(path.read_bytes()))
     if child.returncode == -signal.SIGINT:
         raise ConvoyError("the measurement was interrupted")  # No fault of the schedule's.
     if child.returncode < 0:

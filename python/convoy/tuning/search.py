@@ -31,7 +31,7 @@ class Search:
 
     def seconds(self, schedule: Schedule) -> float:
         record = self.records.get(schedule)
-        return (record and record.seconds) or math.inf
+        return record.seconds if record and record.seconds else math.inf
 
     @property
     def best(self) -> Schedule:

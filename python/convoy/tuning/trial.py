@@ -2,7 +2,7 @@
 
 Inside a network a layer finds its input fresh in the cache, and its weights pushed out by those
 of the other layers. So before each candidate the library reads that much ballast, and then
-writes the input anew. Afterwards it counts the results that differ from numpy's.
+writes the input anew. Afterwards it compares the results with numpy's.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ _SECONDS, _MIN_RUNS, _MAX_RUNS = 0.4, 5, 100
 class Outcome:
     seconds: float | None
     error: str = ""
+    deviation: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,13 @@ class Trial:
         outcomes = []
         for name in map(_candidate_name, range(len(self.schedules))):
             seconds = min(sum(s.seconds for s in steps if name in s.layers) for steps in profiles)
-            wrong = int(outputs[name].sum())
-            failure = Outcome(None, f"{wrong} results are wrong")
-            outcomes.append(failure if wrong else Outcome(max(seconds, 1e-9)))
+            deviation = outputs[name].item()
+            if deviation > (0 if self.workload.is_integer else _TOLERANCE):
+                outcomes.append(
+                    Outcome(None, f"its results are wrong by {deviation:.0e}", deviation)
+                )
+            else:
+                outcomes.append(Outcome(max(seconds, 1e-9), deviation=deviation))
         return outcomes
 
     def _graph(self) -> tuple[Graph, dict[str, Array]]:
@@ -91,7 +96,7 @@ class Trial:
                 fresh = ops.elementwise("x0", image)
                 result = self._layer(fresh, schedule).with_(name=name).build()
                 ports += [
-                    Port(name, _count_wrong(result, expected, results)),
+                    Port(name, _deviation(result, expected, results)),
                     Port(f"{name} ballast", evicted),
                     # A second reader keeps the copy out of the candidate's own kernel.
                     Port(f"{name} input", slice_axis(fresh, 1, 0, 1)),
@@ -132,8 +137,11 @@ def _candidate_name(number: int) -> str:
     return f"candidate {number}"
 
 
-def _count_wrong(result: Value, expected: Value, results: Array) -> Value:
-    tolerance = _TOLERANCE * float(np.abs(results).max()) if results.dtype == F32 else 0
-    close = call("le", call("abs", call("sub", Arg(0), Arg(1))), tolerance)
-    wrong = ops.elementwise(call("to_i32", call("bit_not", close)), result, expected)
-    return ops.Reduce(wrong, "sum", (0, 1, 2, 3)).build()
+def _deviation(result: Value, expected: Value, results: Array) -> Value:
+    """The largest error as a share of the largest result. NaN counts as infinite."""
+    error = call("abs", call("to_f32", call("sub", Arg(0), Arg(1))))
+    share = call("div", error, float(np.abs(results).max()) or 1.0)
+    errors = ops.elementwise(
+        call("where", call("is_nan", share), math.inf, share), result, expected
+    )
+    return ops.Reduce(errors, "max", (0, 1, 2, 3)).build()
