@@ -11,6 +11,7 @@ from convoy.passes.layout.convert import convert_layout
 from convoy.passes.pointwise import specialize_pointwise
 from convoy.passes.separable import split_separable
 from convoy.passes.settings import apply_settings
+from convoy.passes.subpixel import expand_subpixel
 
 DEFAULT_ORDER: tuple[Pass, ...] = (
     apply_settings,
@@ -19,6 +20,7 @@ DEFAULT_ORDER: tuple[Pass, ...] = (
     fold_weights,
     canonicalize,
     fold_batchnorm,
+    expand_subpixel,
     convert_layout,
     # Again, for the ops that an exporter's transposes had kept apart.
     canonicalize,

@@ -1,0 +1,58 @@
+"""Transposed convolutions with few outputs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from convoy.dialect.expr import Expr
+from convoy.dialect.interpreter import interpret
+from convoy.dialect.ops import ConvTranspose, constant
+from convoy.dialect.schedule import Schedule
+from convoy.dialect.types import F32, I8, I32
+from convoy.passes.subpixel import expand_subpixel
+from support.passes import assert_same, graph_of, ops_of
+
+
+def numbers(dtype, *shape):
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+
+
+def is_expanded(kernel, outputs=3, dtype=F32, **fields):
+    def layer(x):
+        bias = constant(numbers(F32 if dtype == F32 else I32, outputs))
+        weight = constant(numbers(dtype, outputs, 2, *kernel))
+        return ConvTranspose(x, weight, bias, epilogue=Expr.parse("neg(x0)"), **fields).build()
+
+    inputs = {"x": numbers(dtype, 2, 2, 5, 6)}
+    graph = graph_of(layer, **inputs)
+    expected = interpret(graph, inputs)
+    expand_subpixel(graph)
+    graph.verify()
+    assert_same(interpret(graph, inputs), expected, 0)
+    return not ops_of(graph, ConvTranspose)
+
+
+def tuples(count, low, high):
+    return st.tuples(*[st.integers(low, high)] * count)
+
+
+@settings(max_examples=40)
+@given(tuples(2, 3, 7), tuples(2, 2, 3), tuples(4, 0, 5), tuples(2, 0, 2), st.booleans())
+def test_the_result_is_unchanged(kernel, strides, pads, growth, is_integer):
+    integer = {"dtype": I8, "zero_point": 5} if is_integer else {}
+    assert is_expanded(kernel, strides=strides, pads=pads, output_padding=growth, **integer)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"outputs": 5},
+        {"strides": (1, 1)},
+        {"strides": (4, 4)},
+        {"dilations": (2, 1)},
+        {"schedule": Schedule(algorithm="transposed")},
+    ],
+)
+def test_other_layers_stay(fields):
+    assert not is_expanded((3, 3), **{"strides": (2, 2)} | fields)
