@@ -8,6 +8,8 @@ from convoy.dialect.expr import Arg, call
 from convoy.dialect.ops import Broadcast, Reduce, Reshape, Slice, Transpose, elementwise
 from convoy.dialect.types import Value, shape_of, with_extent
 
+_SQUARED_ERROR = "mul(sub(x0, x1), sub(x0, x1))"
+
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
     return x if tuple(shape) == shape_of(x) else Reshape(x, tuple(shape)).build()
@@ -60,8 +62,26 @@ def _log_total(x: Value, largest: Value, axes: tuple[int, ...]) -> Value:
 def moments(x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value]:
     """The mean over `axes`, and the reciprocal of the standard deviation."""
     mean = Reduce(x, "mean", axes).build()
-    squares = elementwise("mul(sub(x0, x1), sub(x0, x1))", x, mean)
+    squares = elementwise(_SQUARED_ERROR, x, mean)
     return mean, inverse_deviation(Reduce(squares, "mean", axes).build(), epsilon)
+
+
+def group_moments(x: Value, axis: int, groups: int, epsilon: float) -> tuple[Value, Value]:
+    """`moments` of each image's groups of channels, repeated for each channel.
+
+    Only the means of whole channels are regrouped, so `x` can stay in any layout.
+    """
+    shape = shape_of(x)
+    pixels = tuple(each for each in range(1, len(shape)) if each != axis)
+    grouped = shape[0], groups, shape[axis] // groups
+
+    def group_mean(terms: Value) -> Value:
+        by_channel = Reduce(terms, "mean", pixels).build()
+        by_group = Reduce(reshape(by_channel, grouped), "mean", (2,)).build()
+        return reshape(broadcast(by_group, grouped), shape_of(by_channel))
+
+    mean = group_mean(x)
+    return mean, inverse_deviation(group_mean(elementwise(_SQUARED_ERROR, x, mean)), epsilon)
 
 
 def inverse_deviation(variance: Value, epsilon: float) -> Value:

@@ -136,6 +136,7 @@ DERIVED: dict[str, Expr] = {
         "gelu": "mul(mul(x0, 0.5), add(erf(mul(x0, 0.7071067811865476)), 1))",
         "gelu_tanh": f"mul(mul(x0, 0.5), add(tanh({_GELU_TANH_ARGUMENT}), 1))",
         "softplus": "add(relu(x0), log1p(exp(neg(abs(x0)))))",
+        "mish": "mul(x0, tanh(softplus(x0)))",
         "is_nan": "bit_not(eq(x0, x0))",
         # Both take (x, scale, zero point), with the scale and the zero point in float32.
         "dequantize": "mul(sub(to_f32(x0), x2), x1)",

@@ -58,6 +58,7 @@ _FLOAT32 = {
     "pow(x0, 3)": "mul(x0, mul(x0, x0))",
     "div(1, add(exp(neg(x0)), 1))": "sigmoid(x0)",
     "mul(x0, sigmoid(x0))": "silu(x0)",
+    "mul(x0, tanh(softplus(x0)))": "mish(x0)",
     f"div({_RELU6}, 6)": _HARD_SIGMOID,
     f"mul({_RELU6}, {_SIXTH})": _HARD_SIGMOID,
     "clip(add(mul(x0, x7), x8), 0, 1)": "hard_sigmoid(x0, x7, x8)",

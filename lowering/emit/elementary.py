@@ -122,6 +122,13 @@ def sigmoid(x: Val) -> Val:
     return times_sigmoid(1, x)
 
 
+def mish(x: Val) -> Val:
+    """With `e = exp(x)`, `tanh(softplus(x))` is `n / (n + 2)` for `n = e * (e + 2)`."""
+    grown = exp(smaller(20, x))
+    n = grown * (grown + 2)
+    return x * (n / (n + 2))
+
+
 def tanh(x: Val) -> Val:
     grown = expm1(smaller(20, x + x))
     return grown / (grown + 2)

@@ -159,6 +159,8 @@ def _shortcut(function: str, arguments: Sequence[Argument]) -> Val | None:
             return _constant_power(x, exponent)
         case ("silu", Val() as x):
             return elementary.times_sigmoid(x, x)
+        case ("mish", Val() as x):
+            return elementary.mish(x)
         case ("gelu", Val() as x):
             return elementary.gelu(x)
         case ("gelu_tanh", Val() as x):

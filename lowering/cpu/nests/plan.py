@@ -12,7 +12,7 @@ from convoy.lowering.cpu.nests.space import Axis, Space, find_space
 from convoy.lowering.cpu.nests.tiling import Estimate, Tiling, candidates, estimate
 from convoy.lowering.target import CpuTarget
 
-_ROWS = 4
+_ROWS = 6
 _LONG_CODE = 8  # Instructions, most of which wait for the one before.
 _BLOCK_SIDE = 64  # Elements along each side of a block that two tiled axes walk in the cache.
 
@@ -91,7 +91,7 @@ def _widened(space: Space, tiling: Tiling, rows: Axis | None, target: CpuTarget)
     if len(axis.interior) < axis.extent or space.finish.looks_up_bytes:
         return tiling
     if rows:
-        factor = target.vector_registers // (2 * _ROWS)
+        factor = target.vector_registers // (_ROWS + 2)
     elif axis in space.taps:
         factor = 4 if axis.extent >= 16 * lanes else 1
     else:

@@ -57,8 +57,8 @@ def test_approximations_are_within_a_few_ulp(target):
             # The sigmoid is built for speed: where it is tiny, only its absolute error is small.
             atol = {"sigmoid": 1e-8, "sin": 1e-11, "cos": 1e-11}.get(name, 2e-38)
             batch.expect(elementwise(f"{name}(x0)", x), 5 * ULP, atol)
-        for expr in ["silu(x0)", "gelu(x0)", "gelu_tanh(x0)", "softplus(x0)", "hard_swish(x0)"]:
-            batch.expect(elementwise(expr, x), 1e-6, 1e-6)
+        for name in ("silu", "gelu", "gelu_tanh", "softplus", "hard_swish", "mish"):
+            batch.expect(elementwise(f"{name}(x0)", x), 1e-6, 1e-6)
         for exponent in (2, 3, 4, 0.5, -0.5, 0.75, -0.75, -1, 7, 1.3):
             finite = batch.input(batch.rng.uniform(-50, 50, 1000).astype(F32))
             batch.expect(elementwise(f"pow(x0, {exponent})", finite), 4 * ULP, 0)
@@ -141,4 +141,5 @@ def test_activations_are_short():
     silu = vector_arithmetic("silu(x0)")
     assert len(silu) <= 13 and silu.count("vdivps") == 1
     assert len(vector_arithmetic("gelu(x0)")) <= 16
+    assert len(vector_arithmetic("mish(x0)")) <= 20
     assert vector_arithmetic("quantize_u8(x0, 1.0, 4.0)")[:3] == ["vmaxps", "vminps", "vaddps"]

@@ -163,7 +163,7 @@ def avx2_text(make):
         (lambda b: ops.Reduce(b.random((7, 7, 64)), "mean", (0, 1)), "reduce lanes=32"),
         (lambda b: ops.Reduce(b.random((50, 91)), "max", (1,)), "reduce reduced_lanes=8"),
         (lambda b: ops.Reduce(b.random((5000,)), "sum", (0,)), "reduce reduced_lanes=32"),
-        (lambda b: ops.MatMul(b.random((20, 30)), b.random((30, 40))), "matmul lanes=16 rows=4"),
+        (lambda b: ops.MatMul(b.random((20, 30)), b.random((30, 40))), "matmul lanes=16 rows=6"),
         (byte_table, "gather lanes=32"),
     ],
 )

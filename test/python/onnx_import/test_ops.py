@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from convoy import ConvoyError
 from convoy.dialect.ops.resize import COORDINATES, ROUNDINGS
+from convoy.importers import import_model
 from support.onnx_models import (
     MICROSOFT,
     Net,
@@ -15,6 +16,7 @@ from support.onnx_models import (
     run_interpreted,
     run_onnxruntime,
 )
+from support.passes import moves, optimized
 
 AUTO_PADS = st.sampled_from(["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
 thorough = settings(max_examples=50)
@@ -114,6 +116,15 @@ def test_group_normalization_had_parameters_for_each_group():
         net.input("x", [[[0.0], [2], [5], [1]]]), [2.0, 3], [0.0, 10], num_groups=2
     )
     assert_close(run_interpreted(net.model(y), net.feeds), [np.float32([[[-2], [2], [13], [7]]])])
+
+
+def test_pytorchs_group_normalization_needs_no_transpose():
+    net = Net()
+    x = net.Conv(net.input("x", (2, 3, 5, 6)), net.random(8, 3, 1, 1))
+    groups = net.InstanceNormalization(net.Reshape(x, [2, 4, -1]), net.random(4), net.random(4))
+    y = net.Conv(net.Reshape(groups, [2, 8, 5, 6]), net.random(3, 8, 1, 1))
+    assert_matches_onnxruntime(net.model(y), net.feeds)
+    assert not moves(optimized(import_model(net.model(y)), io_layout="NHWC"))
 
 
 def test_an_assignment_to_a_slice():

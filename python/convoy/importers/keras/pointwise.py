@@ -15,6 +15,7 @@ from convoy.dialect.types import F32, Array, Shape, Value, shape_of
 from convoy.importers.keras.layer import Layer, converts, floats
 
 _X = Arg(0)
+_STANDARDIZED = "mul(sub(x0, x1), x2)"
 ACTIVATIONS = {
     **{name: f"{name}(x0)" for name in ("relu", "sigmoid", "tanh", "silu", "gelu", "softplus")},
     **dict.fromkeys(("hard_silu", "hard_swish"), "hard_swish(x0)"),
@@ -27,7 +28,7 @@ ACTIVATIONS = {
     "hard_tanh": "clip(x0, -1.0, 1.0)",
     "softsign": "div(x0, add(abs(x0), 1.0))",
     "exponential": "exp(x0)",
-    "mish": "mul(x0, tanh(softplus(x0)))",
+    "mish": "mish(x0)",
     "log_sigmoid": "neg(softplus(neg(x0)))",
     "tanh_shrink": "sub(x0, tanh(x0))",
 }
@@ -107,7 +108,7 @@ def _affine(x: Value, scale: Array, offset: Array) -> Value:
 
 
 def _standardized(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    return elementwise("mul(sub(x0, x1), x2)", x, *composites.moments(x, axes, float(epsilon)))
+    return elementwise(_STANDARDIZED, x, *composites.moments(x, axes, float(epsilon)))
 
 
 @converts("BatchNormalization")
@@ -132,9 +133,8 @@ def _layer_norm(layer: Layer) -> Value:
 def _group_norm(layer: Layer) -> Value:
     (axis,), shape = layer.axes(), layer.shape
     groups = shape[axis] if layer["groups"] == -1 else layer["groups"]
-    x = reshape(layer.input, (*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
-    within = tuple(each for each in range(1, len(shape) + 1) if each != axis)
-    y = reshape(_standardized(x, within, layer["epsilon"]), shape)
+    statistics = composites.group_moments(layer.input, axis, groups, float(layer["epsilon"]))
+    y = elementwise(_STANDARDIZED, layer.input, *statistics)
     scale, offset = _scale_and_offset(layer, (axis,))
     return _affine(y, *(each.reshape(_spread(layer, (axis,))) for each in (scale, offset)))
 

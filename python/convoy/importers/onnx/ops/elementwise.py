@@ -49,7 +49,7 @@ _FUNCTIONS = "Exp Expm1 Log Log1p Erf Sigmoid Softplus Sin Cos Tan Sinh Cosh Tan
 _INVERSES = "Asin Acos Atan Asinh Acosh Atanh"
 _APPROXIMATED = {
     **{name: f"{name.lower()}(x0)" for name in f"{_FUNCTIONS} {_INVERSES}".split()},
-    "Mish": "mul(x0, tanh(softplus(x0)))",
+    "Mish": "mish(x0)",
     "Elu": "elu(x0, x1)",
     "Selu": "mul(elu(x0, x1), x2)",
     "Celu": "add(relu(x0), min(mul(expm1(div(x0, x1)), x1), 0))",

@@ -5,11 +5,19 @@ from __future__ import annotations
 import math
 
 from convoy.dialect import composites
-from convoy.dialect.composites import along, inverse_deviation, moments, reshape
+from convoy.dialect.composites import (
+    along,
+    broadcast,
+    group_moments,
+    inverse_deviation,
+    moments,
+    reshape,
+)
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr, call
 from convoy.dialect.functions import cast_name
-from convoy.dialect.ops import ArgReduce, Pool, Reduce, elementwise
+from convoy.dialect.op import producer
+from convoy.dialect.ops import ArgReduce, Pool, Reduce, Reshape, elementwise
 from convoy.dialect.types import Shape, Value, dtype_of, shape_of, with_extent
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
@@ -61,9 +69,26 @@ def batch_normalization(node: Node) -> Value:
     return reshape(composites.batch_norm(x, 1, scale, bias, mean, variance, _epsilon(node)), shape)
 
 
+def _normalize_groups(node: Node, x: Value, groups: int, length: int) -> Value:
+    """The scale and the bias have `length` elements: one for each channel, or for each group."""
+    shape = shape_of(x)
+
+    def by_channel(vector: Value) -> Value:
+        repeated = broadcast(reshape(vector, (length, 1)), (length, shape[1] // length))
+        return along(reshape(repeated, shape[1:2]), 1, len(shape))
+
+    scale, bias = map(by_channel, _vectors(node, length))
+    return _standardize(x, group_moments(x, 1, groups, _epsilon(node)), scale, bias)
+
+
 @imports("InstanceNormalization")
 def instance_normalization(node: Node) -> Value:
     shape = _image_shape(node)
+    # PyTorch writes a group normalisation as this op, on an image reshaped to its groups.
+    if regrouping := producer(node[0], Reshape):
+        image, groups = shape_of(regrouping.input), shape[1]
+        if len(image) > 2 and all(image) and image[0] == shape[0] and image[1] % groups == 0:
+            return reshape(_normalize_groups(node, regrouping.input, groups, groups), shape)
     scale, bias = (along(each, 1, len(shape)) for each in _vectors(node, shape[1]))
     statistics = moments(node[0], tuple(range(2, len(shape))), _epsilon(node))
     return _standardize(node[0], statistics, scale, bias)
@@ -71,16 +96,13 @@ def instance_normalization(node: Node) -> Value:
 
 @imports("GroupNormalization")
 def group_normalization(node: Node) -> Value:
-    shape, groups = _image_shape(node), node.attributes.int("num_groups")
-    batch, channels, *image = shape
+    channels, groups = _image_shape(node)[1], node.attributes.int("num_groups")
     require(
         groups > 0 and channels % groups == 0, f"cannot put {channels} channels in {groups} groups"
     )
-    x = reshape(node[0], (batch, groups, channels // groups, math.prod(image)))
     # Before opset 21 the parameters were for each group.
     length = groups if node.opset < 21 and shape_of(node[1]) == (groups,) else channels
-    scale, bias = (reshape(v, (1, groups, length // groups, 1)) for v in _vectors(node, length))
-    return reshape(_standardize(x, moments(x, (2, 3), _epsilon(node)), scale, bias), shape)
+    return _normalize_groups(node, node[0], groups, length)
 
 
 def _trailing_axes(node: Node, default: int) -> tuple[int, ...]:
