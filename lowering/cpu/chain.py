@@ -10,18 +10,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from convoy.dialect.types import Value, shape_of
+from convoy.dialect.types import Value
 from convoy.lowering.cpu.algorithm import reporting_faults
 from convoy.lowering.cpu.layer import Layer
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
 from convoy.lowering.cpu.nests.lookup import CpuOperands
 from convoy.lowering.cpu.ring import Ring
+from convoy.lowering.cpu.sink import LayerSink
 from convoy.lowering.cpu.stage import Shares, Stage
 from convoy.lowering.emit.control import loop
-from convoy.lowering.emit.functions import emit_expr
 from convoy.lowering.emit.index import Index
-from convoy.lowering.emit.memory import Source, Tensor, broadcast_indices
-from convoy.lowering.emit.value import Val
+from convoy.lowering.emit.memory import Source, Tensor
 from convoy.lowering.formulas.fusion import fused_ops
 
 # Below this much arithmetic, waking other threads costs more than they save.
@@ -103,7 +102,9 @@ class _Chain:
             inputs = ring.image
         else:
             inputs = self._image_in_place(image)
-        stage.emit(inputs, functools.partial(self._finish, number, image), step, shares)
+        following = self.rings[number + 1] if number + 1 < len(self.rings) else None
+        sink = LayerSink(self.kernel, self.placement, self.layers[number], image, following)
+        stage.emit(inputs, sink, step, shares)
 
     def _produce(self, number: int, ring: Ring, image: Index, row: Index) -> None:
         if number:
@@ -117,19 +118,6 @@ class _Chain:
         assert isinstance(source, Tensor)
         shape = layer.geometry.height, layer.geometry.width, layer.geometry.in_channels
         return source.reindexed(shape, lambda *at: layer.coordinates(source.shape, (image, *at)))
-
-    def _finish(
-        self, number: int, image: Index, row: Index, column: Index, channels: Index, sums: Val
-    ) -> None:
-        layer = self.layers[number]
-        at = layer.coordinates(shape_of(layer.op.result), (image, row, column, channels))
-        extras = [self.kernel.tensor(self.placement[each]) for each in layer.op.extras]
-        operands = [sums, *(each[broadcast_indices(each.shape, at)] for each in extras)]
-        value = emit_expr(layer.op.epilogue, operands)
-        if number + 1 < len(self.layers) and (ring := self.rings[number + 1]):
-            ring.put(row, column, channels, value)
-        else:
-            self.kernel.tensor(self.placement[layer.op.result])[at] = value
 
 
 def _all_shares(stage: Stage) -> Shares:

@@ -90,9 +90,8 @@ class Filters:
                 stop = (first + together).at_most(end) if together > 1 else first + 1
                 yield Sweep(self, group, Shares(first, stop), self.vectors * self.dot.lanes)
             for _ in only_if(self.rest > 0 and Index.of(self.full).below(panels.end)):
-                yield Sweep(
-                    self, group, Shares(Index.of(self.full), Index.of(self.full + 1)), self.rest
-                )
+                last = Index.of(self.full)
+                yield Sweep(self, group, Shares(last, last + 1), self.rest)
 
     def channels(self, group: Index, number: Index, count: int) -> Channels:
         dot, first = self.dot, number * (self.vectors * self.dot.lanes)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import func, llvm
 
+from convoy.dialect.errors import require
 from convoy.dialect.types import I32, I64, U8, DType, Shape, TensorType, round_up
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import loop
@@ -58,6 +59,7 @@ class CpuKernel(Kernel):
         """Uninitialised memory, private to the thread, that lasts for this call."""
         start = Pointer(self.entry.arguments[0], U8) + self.scratch_bytes
         self.scratch_bytes += round_up(math.prod(shape) * dtype.itemsize, ARENA_ALIGN)
+        require(self.scratch_bytes < 2**31, "needs more scratch memory than the limit of 2 GiB")
         return Tensor.strided(start.as_type(dtype), shape)
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol
 
 from convoy.dialect.types import DType
 from convoy.lowering.emit.control import loop
@@ -12,8 +12,15 @@ from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val
 
-Sink: TypeAlias = Callable[[Index, Index, Index, Val], None]
-"""Takes the sums at (row, column, a vector of channels), applies the epilogue and stores them."""
+
+class Sink(Protocol):
+    """Where a stage's sums go, by row, column and a vector of channels."""
+
+    def __call__(self, row: Index, column: Index, channels: Index, sums: Val) -> None:
+        """Apply the epilogue, and store."""
+
+    def expect(self, row: Index, column: Index, first: Index, count: int) -> None:
+        """Prefetch the memory that the sums of `count` channels from `first` will need."""
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,9 @@ class Panel:
 
     def _prefetch(self, tile: Index, tiles: int, trip: Index) -> None:
         pace = ceil_div(self.dot.unroll * self.step_size, tiles)
-        ahead = (
-            self.start
-            + self.lookahead * self.size
-            + tile * ceil_div(self.size, tiles)
-            + trip * pace
-        )
+        part = self.start + self.lookahead * self.size + tile * ceil_div(self.size, tiles)
         for offset in range(0, pace, CACHE_LINE // self.dot.weight.itemsize):
-            ahead.prefetch(offset)
+            part.prefetch(trip * pace + offset)
 
 
 def _keep_loads_apart() -> None:

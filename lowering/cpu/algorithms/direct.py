@@ -27,7 +27,8 @@ _BAND_OVERHEAD = 40
 
 
 class Direct(Algorithm):
-    """Knobs: a tile has up to `pixels` by `vectors` sums, and a step has up to `band` rows."""
+    """Knobs: a tile has up to `pixels` by `vectors` sums, and goes through `panels` panels of
+    weights before the next tile's turn. A step has up to `band` rows."""
 
     name = "direct"
     row_knobs: ClassVar[Knobs | None] = {"band": 1}
@@ -45,7 +46,7 @@ class Direct(Algorithm):
         return {
             **tile_sizes(self.dot, self.geometry.group_outputs),
             "band": sorted(bands),
-            "panels": [1],
+            "panels": [1, 4, 64],
         }
 
     @property
@@ -74,8 +75,12 @@ class Direct(Algorithm):
         rows_read = g.rows.reach(ceil_div(g.out_height, bands))
         input_bytes = rows_read * g.width * g.in_channels * dot.operand.itemsize
         output_bytes = count * g.out_channels * 4
-        reread = spilled(input_bytes + output_bytes / 2, self.target) * panels
+        sweeps = ceil_div(panels, knobs["panels"])
+        reread = spilled(input_bytes + output_bytes / 2, self.target) * sweeps
         band += 0.25 * reread * input_bytes / SHARED_CACHE_RATE
+        if knobs["panels"] > 1:  # Each tile then reads all of the sweep's weights again.
+            sweep_bytes = self.workload.weight_count * dot.weight.itemsize / sweeps / g.groups
+            band *= 1.02 + 0.3 * spilled(2 * sweep_bytes, self.target)
         band *= 1 + 0.02 * min(output_bytes / self.target.l1_bytes / 4, 1)
         weight_bytes = self.workload.weight_count * dot.weight.itemsize
         return with_weight_traffic(bands * band, weight_bytes, bands, self.target)
@@ -141,6 +146,8 @@ class DirectStage(Stage):
                 pixels = [divmod(start + pixel, width) for pixel in range(size)]
                 pixels = [(first_row + row, column) for row, column in pixels]
                 for channels in sweep:
+                    for pixel in pixels:
+                        sink.expect(*pixel, channels.first, channels.count)
                     sums = self.multiply(image, channels, start, pixels, turn)
                     for at, pixel in enumerate(pixels):
                         channels.finish(sums[at * vectors : (at + 1) * vectors], *pixel, sink)
@@ -155,9 +162,7 @@ class DirectStage(Stage):
     ) -> list[Val]:
         """The sums of one tile, whose first pixel is number `start` of its band."""
         g = self.geometry
-
         runs_in_a_row = g.columns.size // self.run_taps
-
         (top, left), (bottom, right) = pixels[0], pixels[-1]
         first_row, end_row = self._live_taps(g.rows, g.height, top, bottom)
         first_run, end_run = Index(), Index.of(runs_in_a_row)

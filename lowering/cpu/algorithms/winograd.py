@@ -261,6 +261,10 @@ class _WinogradStage(Stage):
         self, sink: Sink, share: Index, number: Index, top: Index, left: Index
     ) -> None:
         g, rows, columns = self.geometry, self.rows, self.columns
+        for row in loop(rows.tile):
+            for each in range(columns.tile):
+                pixel = top + row * g.rows.dilation, left + each * g.columns.dilation
+                sink.expect(*pixel, share * self.share_channels, self.share_channels)
         for x in loop(columns.positions):
             for at in vectors(self.share_channels, self.dot.lanes):
                 positions = [y * columns.positions + x for y in range(rows.positions)]
