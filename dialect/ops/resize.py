@@ -24,9 +24,10 @@ COORDINATES: dict[str, _Coordinates] = {
     "asymmetric": lambda x, scale, old, new: x / scale,
     "tf_half_pixel_for_nn": lambda x, scale, old, new: (x + 0.5) / scale,
 }
+_TIE = 0.5 + 1e-6  # As in onnxruntime: float32 can just miss a half that should be exact.
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.floor(x) + (x - np.floor(x) > _TIE),
+    "round_prefer_ceil": lambda x: np.ceil(x) - (np.ceil(x) - x > _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

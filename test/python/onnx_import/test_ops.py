@@ -224,6 +224,16 @@ def test_grid_sample(mode, padding):
     check(net, *(net.GridSample(*operands, align_corners=each, **options) for each in (0, 1)))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "coordinates", "rounding"),
+    [(28, 31, "half_pixel", "round_prefer_floor"), (15, 18, "asymmetric", "round_prefer_ceil")],
+)
+def test_a_nearest_resize_finds_ties_that_float32_misses(old, new, coordinates, rounding):
+    net = Net()
+    options = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    check(net, net.Resize(net.input("x", (1, 1, 1, old)), None, None, [1, 1, 1, new], **options))
+
+
 def test_sequences():
     net = Net()
     x = net.input("x", (2, 7, 3))
