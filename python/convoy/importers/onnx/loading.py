@@ -12,7 +12,9 @@ from onnx import TensorProto, numpy_helper
 from convoy.dialect.errors import ConvoyError, InvalidOp, require
 from convoy.dialect.types import MLIR_NAMES, Array, DType, TensorType
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in MLIR_NAMES}
+_DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in MLIR_NAMES
+}
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
 
@@ -33,7 +35,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise ConvoyError(f"cannot be read: {error.strerror}") from None
     require(content, "the file is empty")
     try:
-        return onnx.ModelProto.FromString(content)
+        return onnx.load_model_from_string(content)
     except DecodeError:
         raise ConvoyError("the file is cut short, damaged, or not an ONNX model") from None
 

@@ -85,5 +85,6 @@ def common_dim(dims: Sequence[Dim]) -> Dim:
 
 def broadcast_dims(*shapes: Sequence[Dim]) -> list[Dim]:
     rank = max(map(len, shapes))
-    columns = zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True)
+    padded: list[list[Dim]] = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
+    columns = zip(*padded, strict=True)
     return [common_dim([dim for dim in column if dim != 1] or [1]) for column in columns]

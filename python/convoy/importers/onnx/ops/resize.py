@@ -96,8 +96,9 @@ def _sources(axis: _Axis, coordinates: str) -> Array:
         return COORDINATES[coordinates](positions, axis.scale, axis.old, axis.new)
     start, end = axis.region
     if axis.new == 1:
-        return positions + (start + end) / 2 * (axis.old - 1)
-    return start * (axis.old - 1) + positions * ((end - start) * (axis.old - 1)) / (axis.new - 1)
+        return np.asarray(positions + (start + end) / 2 * (axis.old - 1))
+    offsets = positions * ((end - start) * (axis.old - 1)) / (axis.new - 1)
+    return np.asarray(start * (axis.old - 1) + offsets)
 
 
 def _filter_taps(node: Node, mode: str, axis: _Axis, sources: Array) -> tuple[Array, Array]:
