@@ -9,6 +9,7 @@ import numpy as np
 
 from convoy.dialect.types import F32, I8, I16, I32, U8, Array, DType, ceil_div, round_up
 from convoy.lowering.cpu.workload import Workload
+from convoy.lowering.emit.index import Index, vector_at
 from convoy.lowering.emit.value import Val, fma, intrinsic
 from convoy.lowering.target import CpuTarget
 
@@ -48,7 +49,12 @@ class Dot:
                 return False  # Only the first few registers can be multiplied by lane.
             inputs = ceil_div(pixels, 2)  # They take half a register each.
         needed = pixels * vectors + vectors + inputs + self.temporaries
-        return needed + self.by_lane <= self.target.vector_registers
+        spare = {"x86_64": 0, "armv7": 1, "aarch64": 2}[self.target.arch]  # To load ahead into.
+        return needed + spare <= self.target.vector_registers
+
+    def broadcast(self, read: Callable[[Index], Val], step: Index) -> Val:
+        """Load one step's inputs into every lane."""
+        return self.spread(read(vector_at(step * self.depth, self.depth)), 0)
 
     def spread(self, inputs: Val, step: int) -> Val:
         """Put the inputs of one of the steps in `inputs` into every lane."""
@@ -77,9 +83,14 @@ def _multiply_add(total: Val, inputs: Val, weights: Val) -> Val:
     return fma(inputs.to(total.dtype), weights.to(total.dtype), total)
 
 
+def multiply_pairs(left: Val, right: Val) -> Val:
+    """`vpmaddwd`: each int32 lane is the sum of two products of int16."""
+    lanes = left.lanes // 2
+    return intrinsic(f"llvm.x86.{_PMADDWD[lanes]}", I32, lanes, left, right)
+
+
 def _pmaddwd(total: Val, inputs: Val, weights: Val) -> Val:
-    name = f"llvm.x86.{_PMADDWD[total.lanes]}"
-    return total + intrinsic(name, I32, total.lanes, inputs, weights.to(I16))
+    return total + multiply_pairs(inputs, weights)
 
 
 def _vpdpwssd(total: Val, inputs: Val, weights: Val) -> Val:
@@ -104,7 +115,7 @@ def _float_dot(target: CpuTarget) -> Dot:
 def _wide_dot(target: CpuTarget) -> Dot:
     """For 16-bit operands. `vpmaddubsw` would be quicker on 8 bits, but it saturates."""
     if target.arch != "x86_64":
-        return Dot(target, I16, I16, I32, 1, _multiply_add, 2 * (target.arch == "aarch64"))
+        return Dot(target, I16, I16, I32, 1, _multiply_add)
     if target.integer_dot == "vnni":
         return Dot(target, I16, I16, I32, 2, _vpdpwssd)
     return Dot(target, I16, I16, I32, 2, _pmaddwd, temporaries=2)

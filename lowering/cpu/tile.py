@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from mlir.dialects import llvm
 
-from convoy.dialect.types import ceil_div
+from convoy.dialect.types import I16, ceil_div
 from convoy.lowering.cpu.dot import Dot
 from convoy.lowering.emit.control import accumulate, loop
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
@@ -89,9 +89,10 @@ class Panel:
                 _keep_loads_apart()
             row = weights + (first + step) * self.step_size
             columns = [row.load(vector_at(v * width, width)) for v in range(self.vectors)]
-            position = vector_at((first + step) * dot.depth, dot.depth)
             for pixel, read in enumerate(readers):
-                inputs = dot.spread(held[pixel], step) if held else dot.spread(read(position), 0)
+                inputs = (
+                    dot.spread(held[pixel], step) if held else dot.broadcast(read, first + step)
+                )
                 for at, column in enumerate(columns, start=pixel * self.vectors):
                     sums[at] = dot.accumulate(sums[at], inputs, column)
         return sums
@@ -143,5 +144,7 @@ def cycles_per_step(dot: Dot, count: int, pixels: int, vectors: int) -> float:
     size = count / tiles
     arithmetic = size * vectors / _PIPES
     loads = (size / (dot.unroll if dot.by_lane else 1) + vectors) / _PIPES
+    # After `vpmaddwd` a sum waits only for an addition.
+    latency = 1 if dot.operand == I16 and dot.target.integer_dot == "pmaddwd" else _FMA_LATENCY
     # A tile that only just hides the latency, or loads much, loses a little.
-    return tiles * (max(arithmetic, loads, _FMA_LATENCY) + 0.1 * vectors + 0.04 * size)
+    return tiles * (max(arithmetic, loads, latency) + 0.1 * vectors + 0.04 * size)

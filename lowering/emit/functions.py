@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from convoy.dialect.expr import Const, Expr
@@ -197,4 +198,5 @@ def _quantize(x: Val, scale: Argument, zero_point: float, dtype: DType) -> Val |
     odd = int(zero_point) % 2  # In the addition, an odd zero point would turn the ties around.
     shifted = smaller(larger(x, low), high) + (floats.ROUNDING_SHIFT + zero_point - odd)
     narrow = floats.bits(shifted).to(dtype)
-    return narrow + 1 if odd else narrow
+    exact_float = shifted - (floats.ROUNDING_SHIFT - odd)
+    return replace(narrow + 1 if odd else narrow, exact_float=exact_float)

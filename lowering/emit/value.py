@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
-from convoy.dialect.types import BOOL, MLIR_NAMES, DType
+from convoy.dialect.types import BOOL, F32, MLIR_NAMES, DType
 from convoy.lowering.emit import scope
 
 Operand: TypeAlias = "Val | float"
@@ -42,6 +42,8 @@ class Val:
     ir: ir.Value
     dtype: DType
     lanes: int = 1
+    exact_float: Val | None = None
+    """For an integer: the same number as float32, if that was at hand. It saves converting back."""
 
     def __bool__(self) -> bool:
         raise TypeError("a Val is known only at run time: use select, when or choose")
@@ -116,6 +118,8 @@ class Val:
         source = self.dtype
         if source == dtype:
             return self
+        if dtype == F32 and self.exact_float is not None:
+            return self.exact_float
         if dtype == BOOL:
             return self.compare("ne", 0)
         if source.kind == dtype.kind == "f":

@@ -6,6 +6,7 @@ Integers are held in float registers. That is exact, since the weights prove tha
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
@@ -70,10 +71,13 @@ class _DepthwiseStage(SlidingStage):
         padded = np.pad(parameters.weights[:, :, 0], [(0, 0), (0, 0), (0, -g.out_channels % lanes)])
         blocks = padded.reshape(g.rows.size, g.columns.size, -1, lanes).transpose(2, 0, 1, 3)
         self.weights = kernel.constant(np.ascontiguousarray(blocks, F32))
-        self.bias = kernel.constant(parameters.bias)
+        # A large integer bias would take the sums out of the exact range, so it is added last.
+        reach = 2 ** (algorithm.workload.sum_bits - 1) + np.abs(parameters.bias.astype(float)).max()
+        self.bias_first = not self.is_integer or reach <= 2 ** (_EXACT_FLOAT_BITS - 1)
+        self.bias = kernel.constant(parameters.bias.astype(F32 if self.bias_first else I32))
 
     def start(self, channels: Index) -> Val:
-        return constant(0, F32, channels.lanes) if self.is_integer else self.bias[channels,]
+        return self.bias[channels,] if self.bias_first else constant(0, F32, channels.lanes)
 
     def combiner(self, tap_row: Index, channels: Index) -> Callable[[Val, Val, int], Val]:
         block, lane = divmod(channels, self.lanes)
@@ -81,4 +85,6 @@ class _DepthwiseStage(SlidingStage):
         return lambda total, inputs, tap: fma(inputs, weights[tap], total)
 
     def finish(self, total: Val, row: Index, column: Index, channels: Index) -> Val:
-        return total.to(I32) + self.bias[channels,] if self.is_integer else total
+        if not self.bias_first:
+            return total.to(I32) + self.bias[channels,]
+        return dataclasses.replace(total.to(I32), exact_float=total) if self.is_integer else total

@@ -178,7 +178,12 @@ class DirectStage(Stage):
         def add_row(row: Index, sums: list[Val]) -> list[Val]:
             return accumulate(end_run, sums, functools.partial(add_run, row), first_run)
 
-        return accumulate(end_row, channels.start(len(pixels)), add_row, first_row)
+        return accumulate(
+            end_row, self.first_sums(channels, start, len(pixels)), add_row, first_row
+        )
+
+    def first_sums(self, channels: Channels, start: Index, count: int) -> list[Val]:
+        return channels.start(count)
 
     def _live_taps(
         self, window: Window, extent: int, first: Index, last: Index

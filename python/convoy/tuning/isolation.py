@@ -49,7 +49,8 @@ def _run_child(trial: Trial) -> list[Outcome] | str:
         raise ConvoyError("the measurement was interrupted")  # No fault of the schedule's.
     if child.returncode < 0:
         return f"it crashed with {signal.Signals(-child.returncode).name}"
-    return "it failed: " + child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"it failed: {last_line}"
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class Search:
     def priority(self) -> float:
         """Costly layers come first, and return the more often the more they cost."""
         tried = sum(each.schedule in self.records for each in self.candidates)
-        return self.candidates[0].cycles * len(self.layers) / (1 + tried / BATCH) ** 1.5
+        return self.candidates[0].cycles * len(self.layers) / math.pow(1 + tried / BATCH, 1.5)
 
     def next_batch(self) -> list[Schedule]:
         """The best so far, as the yardstick, and then untried ones. Empty when none is left."""

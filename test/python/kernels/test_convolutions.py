@@ -128,7 +128,19 @@ def test_integer_sums_are_exact_at_the_extremes(dtype, weight):
     extreme = {"zero_point": int(np.iinfo(dtype).min), "extreme_weight": weight, "inputs": 96}
     listed = [dataclasses.replace(case, **extreme) for case in every_algorithm(dtype)[:5]]
     depthwise = dataclasses.replace(every_algorithm(dtype)[5], **extreme | {"inputs": 1})
-    check_layers([*listed, depthwise])
+    check_layers([*listed, depthwise, dataclasses.replace(depthwise, bias_scale=1_000_001)])
+
+
+def test_paired_products_are_exact():
+    base = ConvCase(kernel=(1, 1), pads=(0,) * 4, dtype=U8, schedule={"algorithm": "paired"})
+    changes = [
+        {"inputs": 4, "outputs": 5, "zero_point": 255},
+        {"inputs": 16, "outputs": 40, "dtype": I8, "zero_point": -128, "extreme_weight": 127},
+        {"inputs": 44, "outputs": 17, "batch": 2, "strides": (2, 1), "pads": (1, 0, 0, 2)},
+        {"inputs": 512, "outputs": 8, "extreme_weight": -128},
+        {"inputs": 24, "weight_dtype": I16, "residual": True},
+    ]
+    check_layers([dataclasses.replace(base, **each) for each in changes], target="haswell")
 
 
 def test_dilations_as_large_as_the_image_and_wide_depthwise_windows():

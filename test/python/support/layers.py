@@ -42,6 +42,7 @@ class ConvCase:
     weight_dtype: np.dtype = I8
     zero_point: int = 0
     extreme_weight: int | None = None
+    bias_scale: int = 1
     schedule: dict = field(default_factory=dict)
 
     def made_valid(self):
@@ -83,7 +84,7 @@ class Builder:
             if source is None
             else source,
             constant(weights),
-            constant(self.random((outputs,), total)),
+            constant(self.random((outputs,), total) * total.type(case.bias_scale)),
             case.strides,
             case.dilations,
             case.pads,

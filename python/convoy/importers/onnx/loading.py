@@ -35,9 +35,10 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise ConvoyError(f"cannot be read: {error.strerror}") from None
     require(content, "the file is empty")
     try:
-        return onnx.load_model_from_string(content)
+        model: onnx.ModelProto = onnx.load_model_from_string(content)
     except DecodeError:
         raise ConvoyError("the file is cut short, damaged, or not an ONNX model") from None
+    return model
 
 
 class TensorReader:
