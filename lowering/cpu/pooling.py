@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from convoy.dialect.ops import Pool
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import F32, I8, U8, dtype_of, lowest, shape_of
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.module import CpuKernel
-from convoy.lowering.cpu.sliding import SlidingStage, can_slide
+from convoy.lowering.cpu.sliding import Combine, SlidingStage, can_slide
 from convoy.lowering.cpu.stage import Feed
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.value import Val, constant, larger
@@ -48,7 +47,7 @@ class PoolStage(SlidingStage):
         dtype = self.feed.dtype
         return constant(lowest(dtype) if self.kind == "max" else 0, dtype, channels.lanes)
 
-    def combiner(self, tap_row: Index, channels: Index) -> Callable[[Val, Val, int], Val]:
+    def combiner(self, tap_row: Index, channels: Index, member: int) -> Combine:
         if self.kind == "max":
             return lambda total, inputs, _: larger(inputs, total)
         return lambda total, inputs, _: total + inputs

@@ -6,14 +6,18 @@ Padding is skipped, not read: the rows by the loop's bounds, the columns by peel
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
 from convoy.lowering.emit.control import accumulate, loop, vectors
 from convoy.lowering.emit.index import Index
-from convoy.lowering.emit.memory import Tensor
+from convoy.lowering.emit.memory import Tensor, keep_loads_apart
 from convoy.lowering.emit.value import Val
+
+Combine: TypeAlias = Callable[[Val, Val, int], Val]
+"""Takes a total, an input and its column in the window, and gives the new total."""
 
 _MAX_COLUMNS = 128
 _MAX_PADDING = 64
@@ -34,8 +38,8 @@ class SlidingStage(Stage):
     def start(self, channels: Index) -> Val:
         raise NotImplementedError
 
-    def combiner(self, tap_row: Index, channels: Index) -> Callable[[Val, Val, int], Val]:
-        """How a total takes in the input under one column of this row of the window."""
+    def combiner(self, tap_row: Index, channels: Index, member: int) -> Combine:
+        """For one row of the window, and one member of each group of input channels."""
         raise NotImplementedError
 
     def finish(self, total: Val, row: Index, column: Index, channels: Index) -> Val:
@@ -77,16 +81,27 @@ class SlidingStage(Stage):
                 readers.setdefault(offset, []).append((pixel, tap))
 
         def add_row(tap_row: Index, totals: list[Val]) -> list[Val]:
-            combine = self.combiner(tap_row, channels)
-            for offset in sorted(readers):
-                column = first * window.stride - window.before + offset
-                if column.low >= 0 and column.high < g.width:
-                    y = top + tap_row * g.rows.dilation
-                    inputs = image[y, column, channels // g.group_outputs]
-                    for pixel, tap in readers[offset]:
-                        totals[pixel] = combine(totals[pixel], inputs, tap)
+            for member in range(g.group_inputs):
+                if member:
+                    keep_loads_apart()
+                combine = self.combiner(tap_row, channels, member)
+                for offset in sorted(readers):
+                    column = first * window.stride - window.before + offset
+                    if column.low >= 0 and column.high < g.width:
+                        y = top + tap_row * g.rows.dilation
+                        inputs = self._read(image, y, column, channels, member)
+                        for pixel, tap in readers[offset]:
+                            totals[pixel] = combine(totals[pixel], inputs, tap)
             return totals
 
         first_tap = ((g.rows.dilation - 1 - top) // g.rows.dilation).at_least(0)
         end_tap = ((g.height + g.rows.dilation - 1 - top) // g.rows.dilation).at_most(g.rows.size)
         return accumulate(end_tap, [self.start(channels)] * count, add_row, first_tap)
+
+    def _read(self, image: Tensor, row: Index, column: Index, channels: Index, member: int) -> Val:
+        """For each of these output channels, the input that is number `member` of its group."""
+        size = self.geometry.group_inputs
+        if size == 1:
+            return image[row, column, channels // self.geometry.group_outputs]
+        picks = [lane - lane % size + member for lane in range(channels.lanes)]
+        return image[row, column, channels].shuffle(picks)

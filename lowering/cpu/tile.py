@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from mlir.dialects import llvm
-
 from convoy.dialect.types import I16, ceil_div
 from convoy.lowering.cpu.dot import Dot
 from convoy.lowering.emit.control import accumulate, loop
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
-from convoy.lowering.emit.memory import Pointer
+from convoy.lowering.emit.memory import Pointer, keep_loads_apart
 from convoy.lowering.emit.value import Val
 
 Reader: TypeAlias = Callable[[Index], Val]
@@ -86,7 +84,7 @@ class Panel:
         held = [read(stretch) for read in readers] if dot.by_lane else []
         for step in range(count):
             if step and not dot.by_lane:
-                _keep_loads_apart()
+                keep_loads_apart()
             row = weights + (first + step) * self.step_size
             columns = [row.load(vector_at(v * width, width)) for v in range(self.vectors)]
             for pixel, read in enumerate(readers):
@@ -102,11 +100,6 @@ class Panel:
         part = self.start + self.lookahead * self.size + tile * ceil_div(self.size, tiles)
         for offset in range(0, pace, CACHE_LINE // self.dot.weight.itemsize):
             part.prefetch(trip * pace + offset)
-
-
-def _keep_loads_apart() -> None:
-    """A fence for the compiler alone. LLVM would start the next step's loads early, and spill."""
-    llvm.fence(llvm.AtomicOrdering.acquire, syncscope="singlethread")
 
 
 def pixel_tiles(count: Index, largest: int) -> Iterator[tuple[Index, int, tuple[Index, int]]]:

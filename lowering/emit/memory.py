@@ -118,6 +118,11 @@ def _is_contiguous(index: Index) -> bool:
     return not index.has_vector_atom and index.spread == tuple(range(len(index.spread)))
 
 
+def keep_loads_apart() -> None:
+    """A fence for the compiler alone. LLVM would start the next loads early, and spill them."""
+    llvm.fence(llvm.AtomicOrdering.acquire, syncscope="singlethread")
+
+
 class Cell:
     """A variable. LLVM keeps it in a register."""
 

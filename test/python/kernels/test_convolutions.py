@@ -64,6 +64,9 @@ FAMILIES = {
         outputs=st.sampled_from([1, 1, 2, 3]),
         dilations=pairs,
     ),
+    "small groups": cases(
+        "depthwise", {}, groups=st.integers(2, 11), inputs=st.just(2), outputs=st.just(2)
+    ),
     "transposed": cases(
         "transposed",
         tiles,
