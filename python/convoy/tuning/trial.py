@@ -1,8 +1,9 @@
 """Measures a few schedules of one layer side by side, in one library, taking turns.
 
-Inside a network a layer finds its input fresh in the cache, and its weights pushed out by those
-of the other layers. So before each candidate the library reads that much ballast, and then
-writes the input anew. Afterwards it compares the results with numpy's.
+Inside a network a layer finds the arena and its input fresh in the cache, and its weights pushed
+out by those of the other layers. So before each candidate the library reads that much ballast,
+and then writes to the arena and copies the input.
+Afterwards it compares the results with numpy's.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from convoy.options import Options
 
 _HWIO = Layout.parse("HWIO")
 _BALLAST_ROW = 1024
+_SCRATCH_BYTES = 2 << 20
 _TOLERANCE = 5e-5
 _SECONDS, _MIN_RUNS, _MAX_RUNS = 0.4, 5, 100
 
@@ -89,10 +91,14 @@ class Trial:
             reference = self._layer(image, UNSCHEDULED)
             results = reference.evaluate({image: inputs["image"], reference.weight: self.weights})
             expected = add_input("expected", results)
+            used = inputs["image"].nbytes + results.nbytes + _SCRATCH_BYTES
+            arena_rows = min(used // F32.itemsize // _BALLAST_ROW, rows)
             ports = []
             for number, schedule in enumerate(self.schedules):
                 name = _candidate_name(number)
                 evicted = ops.Reduce(ballast, "sum", (1,)).build()
+                arena = ops.elementwise("x0", slice_axis(ballast, 0, 0, arena_rows))
+                ports.append(Port(f"{name} arena", slice_axis(slice_axis(arena, 0, 0, 1), 1, 0, 1)))
                 fresh = ops.elementwise("x0", image)
                 result = self._layer(fresh, schedule).with_(name=name).build()
                 ports += [
