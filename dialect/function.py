@@ -70,9 +70,6 @@ class Function:
     def at_end(self) -> ir.InsertionPoint:
         return ir.InsertionPoint.at_block_terminator(self.block)
 
-    def at_start(self) -> ir.InsertionPoint:
-        return ir.InsertionPoint.at_block_begin(self.block)
-
     def ops(self) -> Iterator[Op]:
         """The convoy ops, in order. The loop's body may erase the op that it was handed."""
         for operation in list(self.block):

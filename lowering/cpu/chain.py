@@ -27,6 +27,7 @@ from convoy.lowering.formulas.fusion import fused_ops
 _MIN_SHARED_WORK = 150_000
 # With this many steps, threads balance without splitting a step and repeating its preparation.
 _PLENTY_OF_STEPS = 64
+_PLENTY_IN_A_CHAIN = 4  # There the preparation is all the earlier layers' work.
 
 
 def emit_chain(module: CpuModule, layers: Sequence[Layer], inlined: set[Value]) -> None:
@@ -45,12 +46,8 @@ class _Chain:
     def __init__(
         self, module: CpuModule, kernel: CpuKernel, layers: Sequence[Layer], source: Source
     ) -> None:
-        self.kernel, self.placement, self.layers, self.source = (
-            kernel,
-            module.placement,
-            layers,
-            source,
-        )
+        self.kernel, self.placement = kernel, module.placement
+        self.layers, self.source = layers, source
         self.stages = [layer.stage(kernel, by_rows=len(layers) > 1) for layer in layers]
         self.rings = [
             Ring(kernel, stage, layer.geometry)
@@ -80,20 +77,15 @@ class _Chain:
         outputs = g.batch * g.out_height * g.out_width * g.out_channels
         work = sum(each.flops + 4 * each.weight_bytes for each in self.layers) + 10 * outputs
         if work < _MIN_SHARED_WORK:
-            return ((position, _all_shares(last)) for position in loop(positions))
-        if positions >= (_PLENTY_OF_STEPS if len(self.layers) == 1 else 4):
-            return ((position, _all_shares(last)) for position in self.kernel.units(positions))
-        first, end = self.kernel.unit_range(positions * last.shares)
-        return (
-            (
-                at,
-                Shares(
-                    (first - at * last.shares).at_least(0),
-                    (end - at * last.shares).at_most(last.shares),
-                ),
-            )
-            for at in loop((end + last.shares - 1) // last.shares, first // last.shares)
-        )
+            yield from ((position, _all_shares(last)) for position in loop(positions))
+        elif positions >= (_PLENTY_OF_STEPS if len(self.layers) == 1 else _PLENTY_IN_A_CHAIN):
+            yield from ((position, _all_shares(last)) for position in self.kernel.units(positions))
+        else:
+            count = last.shares
+            first, end = self.kernel.unit_range(positions * count)
+            for position in loop((end + count - 1) // count, first // count):
+                done = position * count
+                yield position, Shares((first - done).at_least(0), (end - done).at_most(count))
 
     def _step(self, number: int, image: Index, step: Index, shares: Shares) -> None:
         stage, ring = self.stages[number], self.rings[number]

@@ -48,7 +48,7 @@ class SlidingStage(Stage):
     def rows_read(self, step: Index) -> tuple[Index, Index]:
         g = self.geometry
         top = step * g.rows.stride - g.rows.before
-        return top.at_least(0), (top + g.rows.span).at_most(g.height)
+        return top.clamped(g.height + 1), (top + g.rows.span).clamped(g.height + 1)
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         for first, count in self._column_tiles():

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from mlir.dialects import scf
 
-from convoy.dialect.types import ceil_div
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.index import Condition, Index, IndexLike, vector_at
 from convoy.lowering.emit.value import Val, constant, register_type
@@ -62,16 +61,6 @@ def tiles(extent: int, size: int) -> Iterator[tuple[Index, int]]:
         yield tile * size, size
     if extent % size:
         yield Index.of(extent - extent % size), extent % size
-
-
-def even_tiles(extent: int, largest: int) -> Iterator[tuple[Index, int]]:
-    """Like `tiles`, but the sizes differ by one at most, so that no tile is left tiny."""
-    count = ceil_div(extent, largest)
-    size, larger_count = divmod(extent, count)
-    for tile in loop(larger_count):
-        yield tile * (size + 1), size + 1
-    for tile in loop(count - larger_count):
-        yield tile * size + larger_count * (size + 1), size
 
 
 def vectors(extent: int, lanes: int) -> Iterator[Index]:

@@ -157,6 +157,13 @@ def test_dilations_as_large_as_the_image_and_wide_depthwise_windows():
     check_layers([*atrous, integer, ConvCase(size=(1, 70), schedule=depthwise, **wide)])
 
 
+def test_windows_that_lie_wholly_in_the_padding():
+    tall = ConvCase(size=(1, 5), kernel=(1, 3), pads=(4, 3, 0, 4), dtype=U8, batch=2)
+    depthwise = {"inputs": 1, "outputs": 1, "groups": 9, "schedule": {"algorithm": "depthwise"}}
+    direct = {"schedule": {"algorithm": "direct", "band": 1}}
+    check_layers([dataclasses.replace(tall, **each) for each in (depthwise, direct)])
+
+
 def test_wide_weights_and_narrow_accumulators():
     direct = {"algorithm": "direct"}
     check_layers(
