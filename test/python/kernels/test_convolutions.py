@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from convoy.dialect.types import F32, I8, I16, U8
-from support.layers import ConvCase, check_layers
+from support.layers import ConvCase, check_layers, every_algorithm
 
 # An example is a compile of five layers: too costly to shrink. The first is always the simplest.
 slow = settings(max_examples=3, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
@@ -99,24 +99,6 @@ FAMILIES = {
 @given(data=st.data())
 def test_kernels_match_the_reference(family, data):
     check_layers(data.draw(FAMILIES[family]))
-
-
-def every_algorithm(dtype):
-    base = ConvCase(size=(9, 14), inputs=19, outputs=37, dtype=dtype, zero_point=3 * (dtype != F32))
-    listed = [
-        {"schedule": {"algorithm": "direct"}, "strides": (2, 1)},
-        {"schedule": {"algorithm": "direct"}, "inputs": 3},
-        {"schedule": {"algorithm": "im2col"}},
-        {"schedule": {"algorithm": "winograd", "tile": 2}},
-        {"schedule": {"algorithm": "winograd", "tile": 4}},
-        {"schedule": {"algorithm": "depthwise"}, "groups": 21, "inputs": 1, "outputs": 1},
-    ]
-    if dtype == F32:
-        listed += [
-            {"schedule": {"algorithm": "winograd", "tile": 6}},
-            {"schedule": {"algorithm": "transposed"}, "transposed": True, "strides": (2, 2)},
-        ]
-    return [dataclasses.replace(base, **changes) for changes in listed]
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v4", "aarch64", "cortex-a76", "armv7"])

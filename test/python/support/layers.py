@@ -131,3 +131,21 @@ def check_layers(cases, target="host"):
     taken = {step.layers[0]: step.algorithm for step in builder.check(results, target)}
     for number, case in enumerate(cases):
         assert taken[f"layer{number}"].startswith(case.schedule["algorithm"])
+
+
+def every_algorithm(dtype):
+    base = ConvCase(size=(9, 14), inputs=19, outputs=37, dtype=dtype, zero_point=3 * (dtype != F32))
+    listed = [
+        {"schedule": {"algorithm": "direct"}, "strides": (2, 1)},
+        {"schedule": {"algorithm": "direct"}, "inputs": 3},
+        {"schedule": {"algorithm": "im2col"}},
+        {"schedule": {"algorithm": "winograd", "tile": 2}},
+        {"schedule": {"algorithm": "winograd", "tile": 4}},
+        {"schedule": {"algorithm": "depthwise"}, "groups": 21, "inputs": 1, "outputs": 1},
+    ]
+    if dtype == F32:
+        listed += [
+            {"schedule": {"algorithm": "winograd", "tile": 6}},
+            {"schedule": {"algorithm": "transposed"}, "transposed": True, "strides": (2, 2)},
+        ]
+    return [replace(base, **changes) for changes in listed]
