@@ -40,7 +40,7 @@ def candidates(
     workload: Workload, target: CpuTarget, wanted: Schedule = UNSCHEDULED
 ) -> list[Candidate]:
     """The complete schedules that agree with `wanted`, the cheapest first."""
-    return list(_candidates(workload, target, wanted, tuple(map(id, algorithms().values()))))
+    return list(_candidates(workload, target, wanted, frozenset(algorithms().values())))
 
 
 @functools.lru_cache(maxsize=256)
