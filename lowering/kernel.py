@@ -1,6 +1,10 @@
-"""What CPU and GPU kernels share: arguments that appear as the generator asks for memory."""
+"""What CPU and GPU kernels share: arguments that appear on demand, and one function for equals."""
 
 from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from mlir import ir
 from mlir.dialects import llvm
@@ -34,3 +38,33 @@ class Kernel:
     def fail(self, status: Status) -> None:
         """Make the run end in an error. The kernel itself goes on, and must stay in bounds."""
         self.tensor(View(STATUS, I32, (), ()))[()] = constant(status, I32)
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    function: ir.OpView
+    size: int
+    """The length of its text, as a measure of the work that it gives LLVM."""
+
+
+class Definitions:
+    """The distinct kernels of a program."""
+
+    def __init__(self) -> None:
+        self._by_text: dict[str, Definition] = {}
+
+    def __iter__(self) -> Iterator[Definition]:
+        return iter(self._by_text.values())
+
+    def add(self, function: ir.OpView, algorithm: str) -> str:
+        """Name a finished function, or drop it for an equal one. Returns the name to call."""
+        text = function.operation.get_asm(assume_verified=True, use_local_scope=True)
+        if text in self._by_text:
+            function.erase()
+        else:
+            stem = re.sub(r"\W", "_", algorithm.split()[0], flags=re.ASCII)
+            name = f"convoy_{stem}_{len(self._by_text)}"
+            function.attributes["sym_name"] = ir.StringAttr.get(name)
+            self._by_text[text] = Definition(name, function, len(text))
+        return self._by_text[text].name

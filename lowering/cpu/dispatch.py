@@ -14,7 +14,7 @@ from convoy.lowering.cpu.module import CpuModule
 from convoy.lowering.cpu.nests import emit_copy, emit_formula
 from convoy.lowering.cpu.nms import emit_nms
 from convoy.lowering.cpu.topk import emit_topk
-from convoy.lowering.formulas.fusion import inlined_values
+from convoy.lowering.formulas.fusion import inlined_values, needs_a_formula
 from convoy.lowering.placement import is_placed_for_free
 
 
@@ -22,7 +22,7 @@ def emit_kernels(module: CpuModule, function: Function) -> None:
     ops = list(function.ops())
     layers = _layers(module, ops)
     chain_ending_in = chains(layers.values(), module.target)
-    by_formula = [op for op in ops if _needs_a_formula(op) and op.result not in layers]
+    by_formula = [op for op in ops if needs_a_formula(op) and op.result not in layers]
     inlined = inlined_values(by_formula)
     inlined |= {c[0].op.input for c in chain_ending_in.values() if computes_its_input(c[0])}
     for op in ops:
@@ -50,7 +50,3 @@ def _layers(module: CpuModule, ops: list[Op]) -> dict[Value, Layer]:
             if layer := layer_of(op, module.target):
                 layers[op.result] = layer
     return layers
-
-
-def _needs_a_formula(op: Op) -> bool:
-    return not is_placed_for_free(op) and not isinstance(op, Nms | TopK)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 
-from convoy.dialect.op import has_one_user, producer
+from convoy.dialect.op import producer
 from convoy.dialect.ops import Convolution, Elementwise, LayoutTransform, Pool, Resize, Transpose
 from convoy.dialect.types import F32, Value, type_of
 from convoy.lowering.cpu.layer import Layer
+from convoy.lowering.formulas.fusion import only_feeds
 from convoy.lowering.placement import is_placed_for_free
 from convoy.lowering.target import CpuTarget
 
@@ -47,13 +48,9 @@ def _has_image_rows(layer: Layer) -> bool:
     return isinstance(op, Convolution) and str(op.layout) == "NHWC"
 
 
-def _only_feeds(value: Value, layer: Layer) -> bool:
-    return has_one_user(value) and layer.op.operands.count(value) == 1
-
-
 def _can_join(first: Layer, second: Layer) -> bool:
     rows_agree = _has_image_rows(first) and _has_image_rows(second)
-    return first.works_by_rows and rows_agree and _only_feeds(first.op.result, second)
+    return first.works_by_rows and rows_agree and only_feeds(first.op.result, second.op)
 
 
 def _input_bytes(layer: Layer) -> int:
@@ -70,7 +67,7 @@ def _pays(layer: Layer, target: CpuTarget) -> bool:
 def computes_its_input(layer: Layer) -> bool:
     """Whether the op before a chain is better done while the chain copies its rows in."""
     op = producer(layer.op.input)
-    if op is None or is_placed_for_free(op) or not _only_feeds(layer.op.input, layer):
+    if op is None or is_placed_for_free(op) or not only_feeds(layer.op.input, layer.op):
         return False
     if isinstance(op, LayoutTransform | Transpose):
         return layer.geometry.in_channels <= 4  # More channels need a real transposition.

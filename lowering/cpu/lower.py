@@ -13,7 +13,8 @@ from convoy.dialect.verifier import verify_model
 from convoy.lowering.cpu.batching import for_one_image, images_apart
 from convoy.lowering.cpu.dispatch import emit_kernels
 from convoy.lowering.cpu.entry import entry_module
-from convoy.lowering.cpu.module import CpuModule, Definition
+from convoy.lowering.cpu.module import CpuModule
+from convoy.lowering.kernel import Definition
 from convoy.lowering.memory_plan import MemoryPlan, plan_memory
 from convoy.lowering.placement import Placement
 from convoy.lowering.program import CpuProgram, Step
@@ -74,8 +75,8 @@ def _with_kernels(module: ir.Module, kernels: Iterable[Definition]) -> ir.Module
     """Move kernels into a module, in place of their declarations."""
     symbols = ir.SymbolTable(module.operation)
     for kernel in kernels:
-        if (name := kernel.function.name.value) in symbols:
-            symbols.erase(symbols[name])
+        if kernel.name in symbols:
+            symbols.erase(symbols[kernel.name])
         module.body.append(kernel.function)
     return module
 

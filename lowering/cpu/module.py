@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from convoy.lowering.emit.control import loop
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Pointer, Tensor
 from convoy.lowering.emit.value import Val
-from convoy.lowering.kernel import Kernel
+from convoy.lowering.kernel import Definitions, Kernel
 from convoy.lowering.placement import Placement
 from convoy.lowering.program import ARENA_ALIGN
 from convoy.lowering.target import CpuTarget
@@ -74,13 +73,6 @@ class Call:
     flops: int
 
 
-@dataclass(frozen=True)
-class Definition:
-    function: func.FuncOp
-    size: int
-    """The length of its text, as a measure of the work that it gives LLVM."""
-
-
 class CpuModule:
     def __init__(self, target: CpuTarget, placement: Placement, images: int = 1) -> None:
         self.target = target
@@ -88,13 +80,8 @@ class CpuModule:
         self.images = images
         """How often all the calls are made, each on the next part of the inputs and outputs."""
         self.calls: list[Call] = []
-        self._definitions: dict[str, Definition] = {}
+        self.definitions = Definitions()
         self._holder = ir.Module.create()
-
-    @property
-    def definitions(self) -> list[Definition]:
-        """Each distinct kernel."""
-        return list(self._definitions.values())
 
     def temporary(self, tensor: TensorType, name: str) -> View:
         """Arena memory through which one kernel hands results to a later one."""
@@ -113,22 +100,10 @@ class CpuModule:
         signature = ir.FunctionType.get([argument.type for argument in entry.arguments], [])
         function.attributes["function_type"] = ir.TypeAttr.get(signature)
 
-        name = self._define(function, algorithm)
+        name = self.definitions.add(function, algorithm)
         names = tuple(dict.fromkeys(layers))
         scratch = Buffer(Space.ARENA, f"scratch of {', '.join(names)}", kernel.scratch_bytes)
         arguments = tuple(kernel.arguments)
         self.calls.append(
             Call(name, arguments, scratch, kernel.unit_count, names, algorithm, flops)
         )
-
-    def _define(self, function: func.FuncOp, algorithm: str) -> str:
-        """Name a finished function, or drop it for an equal one."""
-        text = function.operation.get_asm(assume_verified=True, use_local_scope=True)
-        if text in self._definitions:
-            function.erase()
-        else:
-            stem = re.sub(r"\W", "_", algorithm.split()[0], flags=re.ASCII)
-            name = f"convoy_{stem}_{len(self._definitions)}"
-            function.attributes["sym_name"] = ir.StringAttr.get(name)
-            self._definitions[text] = Definition(function, len(text))
-        return str(self._definitions[text].function.name.value)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Stage
-from convoy.lowering.cpu.tile import CACHE_LINE
+from convoy.lowering.cpu.tile import CACHE_LINE, staggered
 from convoy.lowering.emit.control import loop, only_if, tiles, vectors
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Cell, Tensor
@@ -29,10 +28,8 @@ class Ring:
         self.slots = min(stage.rows_held, feed.height)
         width, channels = max(feed.width, feed.left + geometry.width), geometry.in_channels
         self.row_size = width * channels
-        # An odd number of cache lines spreads the rows over the cache's sets.
-        line = CACHE_LINE // feed.dtype.itemsize
-        pitch = (ceil_div(self.row_size, line) | 1) * line
-        self.memory = kernel.scratch((self.slots * pitch + line,), feed.dtype).pointer
+        pitch, slack = staggered(self.row_size, feed.dtype), CACHE_LINE // feed.dtype.itemsize
+        self.memory = kernel.scratch((self.slots * pitch + slack,), feed.dtype).pointer
         column_step, channel_step = (1, width) if feed.planar else (channels, 1)
 
         def locate(indices: Sequence[Index]) -> Index:

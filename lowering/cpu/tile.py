@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from convoy.dialect.types import I16, ceil_div
+from convoy.dialect.types import I16, DType, ceil_div
 from convoy.lowering.cpu.dot import Dot
 from convoy.lowering.emit.control import accumulate, loop
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
@@ -100,6 +100,12 @@ class Panel:
         part = self.start + self.lookahead * self.size + tile * ceil_div(self.size, tiles)
         for offset in range(0, pace, CACHE_LINE // self.dot.weight.itemsize):
             part.prefetch(trip * pace + offset)
+
+
+def staggered(count: int, dtype: DType) -> int:
+    """Round a stride up to an odd number of cache lines, to spread rows over the cache's sets."""
+    line = CACHE_LINE // dtype.itemsize
+    return (ceil_div(count, line) | 1) * line
 
 
 def pixel_tiles(count: Index, largest: int) -> Iterator[tuple[Index, int, tuple[Index, int]]]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from convoy.dialect import ops
-from convoy.dialect.op import Op, producer, users
+from convoy.dialect.op import Op, has_one_user, producer, users
 from convoy.dialect.types import Array, Value, shape_of, type_of
 from convoy.lowering.emit.control import only_if
 from convoy.lowering.emit.lanes import any_lane
@@ -15,13 +15,23 @@ from convoy.lowering.emit.value import Val
 from convoy.lowering.formulas.catalog import POINTWISE, REDUCING, formula_of
 from convoy.lowering.formulas.formula import Operands
 from convoy.lowering.kernel import Kernel
-from convoy.lowering.placement import Placement
+from convoy.lowering.placement import Placement, is_placed_for_free
 from convoy.lowering.program import Status
 from convoy.lowering.views import View
 
 MAX_FORMULAS_IN_A_KERNEL = 12
 
 _GATHERS = ops.Gather | ops.GatherElements | ops.GatherND
+
+
+def needs_a_formula(op: Op) -> bool:
+    """Whether the op runs as its formula, unless a tuned kernel takes it."""
+    return not is_placed_for_free(op) and not isinstance(op, ops.Nms | ops.TopK)
+
+
+def only_feeds(value: Value, reader: Op) -> bool:
+    """Whether one operand of `reader` is the value's only use, so that it need not be stored."""
+    return has_one_user(value) and reader.operands.count(value) == 1
 
 
 def is_pointwise(op: Op) -> bool:

@@ -7,11 +7,16 @@ from typing import NamedTuple
 
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.function import Function
-from convoy.dialect.op import Op, has_one_user, producer
+from convoy.dialect.op import Op, producer
 from convoy.dialect.ops import Nms, TopK
 from convoy.dialect.types import I32, I64, DType, Value, type_of
 from convoy.dialect.verifier import blaming
-from convoy.lowering.formulas.fusion import inlined_values, is_pointwise
+from convoy.lowering.formulas.fusion import (
+    inlined_values,
+    is_pointwise,
+    needs_a_formula,
+    only_feeds,
+)
 from convoy.lowering.gpu.chips import Chip
 from convoy.lowering.gpu.module import GpuModule
 from convoy.lowering.gpu.nests import emit_copy, emit_formula
@@ -41,7 +46,7 @@ def emit_kernels(function: Function, target: CudaTarget, precision: str) -> GpuM
     if precision != "f32" and not chip.matrix_words:
         raise ConvoyError(f"precision {precision!r} needs cuda:sm_80 or newer, not {target.name}")
     layers = dict(_scheduled(ops, target, precision))
-    by_formula = [op for op in ops if _needs_a_formula(op) and op.result not in layers]
+    by_formula = [op for op in ops if needs_a_formula(op) and op.result not in layers]
     inlined = inlined_values(by_formula)
     inlined |= {each.form.op.input for each in layers.values() if _computes_its_input(each)}
     halves = _halves(list(layers.values()), placement)
@@ -76,18 +81,13 @@ def _scheduled(
             yield op.result, _Scheduled(form, workload, algorithm)
 
 
-def _needs_a_formula(op: Op) -> bool:
-    return not is_placed_for_free(op) and not isinstance(op, Nms | TopK)
-
-
 def _computes_its_input(layer: _Scheduled) -> bool:
     """An input that must be repacked anyway can be computed on the way."""
     op, packing = layer.form.op, layer.algorithm.packing(layer.workload)
     maker = producer(op.input)
     if packing is None or packing.is_in_place or maker is None:
         return False
-    is_private = has_one_user(op.input) and op.operands.count(op.input) == 1
-    return is_private and is_pointwise(maker) and _needs_a_formula(maker)
+    return only_feeds(op.input, op) and is_pointwise(maker) and needs_a_formula(maker)
 
 
 def _halves(layers: Sequence[_Scheduled], placement: Placement) -> set[Buffer]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from convoy.lowering.emit.value import Val, register_type
 from convoy.lowering.gpu.chips import BANKS, WARP, WIDEST_ACCESS_BYTES, WORD_BYTES, Chip
 from convoy.lowering.gpu.halves import HalfPointer, halved
 from convoy.lowering.gpu.threads import barrier, coordinates
-from convoy.lowering.kernel import Kernel
+from convoy.lowering.kernel import Definitions, Kernel
 from convoy.lowering.placement import Placement
 from convoy.lowering.views import Buffer, Space, View
 
@@ -147,7 +146,7 @@ class GpuModule:
         self.calls: list[Call] = []
         self.container = ir.Module.create()
         self._index_dtype = index_dtype
-        self._names: dict[str, str] = {}
+        self._definitions = Definitions()
         self.container.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
         with ir.InsertionPoint(self.container.body):
             self._body = gpu.GPUModuleOp("kernels").bodyRegion.blocks.append()
@@ -190,7 +189,7 @@ class GpuModule:
         _complete_signature(function, kernel)
         self.calls.append(
             Call(
-                self._define(function, algorithm),
+                self._definitions.add(function, algorithm),
                 tuple(kernel.arguments),
                 kernel.block_count,
                 kernel.block_shape,
@@ -200,17 +199,6 @@ class GpuModule:
                 flops,
             )
         )
-
-    def _define(self, function: gpu.GPUFuncOp, algorithm: str) -> str:
-        """Name a finished function, or drop it for an equal one."""
-        text = function.operation.get_asm(assume_verified=True, use_local_scope=True)
-        if text in self._names:
-            function.erase()
-        else:
-            stem = re.sub(r"\W", "_", algorithm.split()[0], flags=re.ASCII)
-            self._names[text] = f"convoy_{stem}_{len(self._names)}"
-            function.attributes["sym_name"] = ir.StringAttr.get(self._names[text])
-        return self._names[text]
 
 
 def _declare_shared_memory() -> None:

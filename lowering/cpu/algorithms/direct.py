@@ -96,7 +96,8 @@ class DirectStage(Stage):
         g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
         self.pixels = knobs["pixels"]
         self.steps = ceil_div(g.out_height, knobs["band"])
-        self.rows_held = g.rows.reach(ceil_div(g.out_height, self.steps))
+        tallest = ceil_div(g.out_height, self.steps)
+        self.rows_held, self.band_pixels = g.rows.reach(tallest), tallest * g.out_width
 
         # Copying a few channels is quickest plane by plane, and a tile reads scalars anyway.
         planar = g.in_channels <= 4 and dot.depth == 1 and not dot.by_lane

@@ -49,8 +49,7 @@ class _Im2colStage(DirectStage):
     ) -> None:
         super().__init__(algorithm, kernel, parameters, knobs)
         self.feed = dataclasses.replace(self.feed, planar=False)
-        pixels = ceil_div(self.geometry.out_height, self.steps) * self.geometry.out_width
-        shape = pixels, round_up(self.run_length(), self.dot.depth)
+        shape = self.band_pixels, round_up(self.run_length(), self.dot.depth)
         self.patches = kernel.scratch(shape, self.dot.operand)
 
     def run_length(self) -> int:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convoy.dialect.types import I16, I32, U64, Array, ceil_div
+from convoy.dialect.types import I16, I32, U64, Array
 from convoy.lowering.cpu.algorithm import Knobs, Parameters
 from convoy.lowering.cpu.algorithms.direct import Direct, DirectStage
 from convoy.lowering.cpu.dot import Dot, multiply_pairs
@@ -88,8 +88,7 @@ class _PairedStage(DirectStage):
         self, algorithm: Direct, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
     ) -> None:
         super().__init__(algorithm, kernel, parameters, knobs)
-        pixels = ceil_div(self.geometry.out_height, self.steps) * self.geometry.out_width
-        self.pixel_terms = kernel.scratch((pixels,), I32)
+        self.pixel_terms = kernel.scratch((self.band_pixels,), I32)
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         first_row, rows = self.output_rows(step)

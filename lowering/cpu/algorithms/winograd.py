@@ -23,11 +23,11 @@ from convoy.lowering.cpu.dot import Dot, exact_zero_dot
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.stage import Feed, Shares, Sink, Stage
 from convoy.lowering.cpu.tile import (
-    CACHE_LINE,
     Panel,
     cycles_per_step,
     most_pixels,
     pixel_tiles,
+    staggered,
     tile_sizes,
 )
 from convoy.lowering.cpu.toom_cook import (
@@ -190,8 +190,7 @@ class _WinogradStage(Stage):
 
     def _by_position(self, kernel: CpuKernel, channels: int, dtype: DType) -> Tensor:
         """`[position, tile, channel]`, with the positions staggered across the cache's sets."""
-        line = CACHE_LINE // dtype.itemsize
-        stride = (ceil_div(self.block * channels + self.dot.depth, line) | 1) * line
+        stride = staggered(self.block * channels + self.dot.depth, dtype)
         shape = self.positions, self.block, channels
         memory = kernel.scratch((self.positions, stride), dtype)
         return Tensor.strided(memory.pointer, shape, (stride, channels, 1))
