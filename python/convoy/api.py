@@ -15,15 +15,14 @@ from convoy.dialect.errors import ConvoyError
 from convoy.dialect.level import Level
 from convoy.importers import Source, import_model, naming_file, plain_source
 from convoy.lowering import memo
-from convoy.lowering.target import Target
 from convoy.model_cache import CacheSlot
 from convoy.options import Options
 from convoy.run.model import Model
 from convoy.toolchain.library import Library
-from convoy.toolchain.signature import Signature, Tensor
+from convoy.toolchain.ports import signature_of
+from convoy.toolchain.signature import Signature
 
 if TYPE_CHECKING:
-    from convoy.dialect.function import Port
     from convoy.dialect.graph import Graph
     from convoy.lowering.program import Program
     from convoy.pipeline import Pipeline
@@ -190,23 +189,6 @@ def stage_of(
             return portable_text(graph)
     lower(graph, options, _LEVEL_OF_STAGE[stage])
     return graph
-
-
-def signature_of(graph: Graph, target: Target, arena_bytes: int) -> Signature:
-    with graph:
-        return Signature(
-            target=target.name,
-            arch=target.arch,
-            features=tuple(sorted(target.features)),
-            arena_bytes=arena_bytes,
-            inputs=tuple(_tensor(port) for port in graph.inputs),
-            outputs=tuple(_tensor(port) for port in graph.outputs if port.count_of is None),
-        )
-
-
-def _tensor(port: Port) -> Tensor:
-    layout = None if port.layout is None else str(port.layout)
-    return Tensor(port.name, port.type.dtype, port.type.shape, layout, port.bounded_axis)
 
 
 def _build(graph: Graph, options: Options, progress: Progress) -> Library:
