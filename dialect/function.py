@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -103,6 +103,14 @@ class Function:
         for operation in list(self.block):
             if op := read(operation):
                 yield op
+
+    def dependents(self, values: Iterable[Value]) -> set[Value]:
+        """The values, and all that the convoy ops compute from them."""
+        found = set(values)
+        for op in self.ops():
+            if not found.isdisjoint(op.operands):
+                found.update(op.results)
+        return found
 
     def _ports(self, values: Sequence[Value], attribute: str, stem: str) -> list[Port]:
         attributes = self.operation.attributes

@@ -72,8 +72,4 @@ def numpy_outputs(
 
 def varying_values(graph: Graph) -> set[Value]:
     """Those that depend on an input."""
-    varying = {port.value for port in graph.inputs}
-    for op in graph.main.ops():
-        if not varying.isdisjoint(op.operands):
-            varying.update(op.results)
-    return varying
+    return graph.main.dependents(port.value for port in graph.inputs)
