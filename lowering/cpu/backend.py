@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mlir import ir
-from mlir.dialects import llvm
-
 from convoy.dialect.attributes import annotation
 from convoy.dialect.errors import require
 from convoy.dialect.graph import Graph
@@ -17,7 +14,7 @@ from convoy.dialect.ops import Nms, TopK
 from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import F32, I8, I16, U8, Value
 from convoy.dialect.verifier import blaming
-from convoy.lowering.backend import Backend, run_upstream
+from convoy.lowering.backend import Backend
 from convoy.lowering.cpu.batching import images_apart, narrow_to_one_image
 from convoy.lowering.cpu.chain.grouping import inlined_on_cpu
 from convoy.lowering.cpu.chain.kernel import emit_chain
@@ -36,8 +33,9 @@ from convoy.lowering.cpu.nests.panels import computed_factors
 from convoy.lowering.cpu.nests.single import emit_formula, prepared_nest
 from convoy.lowering.cpu.selection.nms import emit_nms
 from convoy.lowering.cpu.selection.topk import emit_topk
+from convoy.lowering.cpu.translation import llvm_modules, to_llvm_dialect
 from convoy.lowering.kernels.calls import Calls
-from convoy.lowering.kernels.module import Nest, text_of
+from convoy.lowering.kernels.module import Nest
 from convoy.lowering.kernels.reader.bands import Band
 from convoy.lowering.kernels.reader.network import Network
 from convoy.lowering.kernels.reader.nodes import Node
@@ -48,10 +46,6 @@ from convoy.lowering.program import ARENA_ALIGN, CpuProgram, Step
 from convoy.lowering.schedule.choice import Candidate
 from convoy.lowering.schedule.workload import Workload
 from convoy.lowering.target import CpuTarget
-
-_TO_LLVM = "convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts"
-# Each LLVM module costs two process launches, but separate modules compile in parallel.
-_TEXT_PER_MODULE = 500_000
 
 
 class CpuBackend(Backend[CpuModule]):
@@ -123,7 +117,7 @@ class CpuBackend(Backend[CpuModule]):
         return emit_nms(module, op, views) if isinstance(op, Nms) else emit_topk(module, op, views)
 
     def to_llvm(self, graph: Graph) -> None:
-        run_upstream(graph.module, _TO_LLVM)
+        to_llvm_dialect(graph.module)
 
     def program(self, graph: Graph, calls: Calls, plan: MemoryPlan) -> CpuProgram:
         steps, scratch_bytes, images = [], 0, max(graph.setting("images", 1), 1)
@@ -136,32 +130,8 @@ class CpuBackend(Backend[CpuModule]):
             steps.append(Step(*work, units, plan.offsets[scratch], scratch.size, grain))
             scratch_bytes = max(scratch_bytes, scratch.size)
         entry = entry_module(list(calls), plan, self.target, images)
-        run_upstream(entry, _TO_LLVM)
         kept = {graph.main.operation, *calls.definitions.values()}
         code = [each.operation for each in graph.module.body if each.operation not in kept]
-        texts = tuple(
-            str(llvm.translate_module_to_llvmir(e.operation)) for e in _shared_out(code, entry)
-        )
+        texts = llvm_modules(graph, code, entry)
         sizes = plan.arena_bytes, scratch_bytes
         return CpuProgram(texts, tuple(steps) * images, plan.weights, plan.blocks, *sizes)
-
-
-def _shared_out(code: Sequence[ir.Operation], entry: ir.Module) -> list[ir.Module]:
-    """Kernels name no other symbol, so they can go apart. If an edit adds one, none does."""
-    texts = [text_of(each) for each in code]
-    are_apart = all(text.count("@") == 1 for text in texts)
-    batches: list[list[ir.Operation]] = [[]]
-    size = 0
-    for operation, text in zip(code, texts, strict=True):
-        if are_apart and size > _TEXT_PER_MODULE:
-            batches, size = [*batches, []], 0
-        batches[-1].append(operation)
-        size += len(text)
-    modules = [*(ir.Module.create() for _ in batches[1:]), entry]
-    for module, batch in zip(modules, batches, strict=True):
-        declared = {each.attributes["sym_name"]: each for each in module.body}
-        for operation in batch:
-            if "sym_name" in operation.attributes and operation.attributes["sym_name"] in declared:
-                declared[operation.attributes["sym_name"]].erase()
-            module.body.append(operation)
-    return modules

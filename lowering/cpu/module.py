@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from convoy.dialect.errors import require
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import BOOL, I32, I64, U8, DType, Shape, TensorType, round_up
+from convoy.lowering.cpu.translation import Batches
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import loop
 from convoy.lowering.emit.index import Index
@@ -78,25 +79,24 @@ class CpuKernel(Kernel):
             self._place = store, key, len(self.arguments)
             self._recalled = store.recall(key)
         samples.erase()
+        return self.is_recalled
+
+    @property
+    def is_recalled(self) -> bool:
         return self._recalled is not None
 
-    def finished(self, function: ir.OpView, known: Container[str]) -> tuple[ir.OpView, str]:
-        """The function that was recalled in place of this one, or else this one, and its text."""
+    def finished(self, function: ir.OpView) -> str:
+        """The text of the function, or of the one that was recalled in its place."""
+        Function(function.operation).update_type()
         if self._recalled:
             text, self.unit_count, self.grain, self.scratch_bytes = json.loads(self._recalled)
-            if text in known:
-                return function, text  # It will be dropped for an equal one.
-            whole = ir.Operation.parse(text)
-            ir.InsertionPoint(function).insert(whole)
-            function.erase()
-            return whole, text
-        Function(function.operation).update_type()
+            return str(text)
         text = text_of(function)
         if self._place and self._place[2] == len(self.arguments):
             store, key, _ = self._place
             fields = text, self.unit_count, self.grain, self.scratch_bytes
             store.keep(key, json.dumps(fields).encode())
-        return function, text
+        return text
 
     def units(self, count: int) -> Iterator[Index]:
         """Loop over this call's share of `count` independent units of work: a contiguous range.
@@ -132,7 +132,11 @@ class CpuModule(KernelModule):
     ) -> None:
         super().__init__(graph, network)
         self.target, self.chosen = target, chosen
-        self._body = graph.module.body
+        self._body, self._batches = graph.module.body, Batches(graph)
+
+    def finish(self) -> None:
+        self._batches.finish()
+        super().finish()
 
     @contextmanager
     def kernel(self, layers: Sequence[str], algorithm: str, flops: int = 0) -> Iterator[CpuKernel]:
@@ -144,7 +148,10 @@ class CpuModule(KernelModule):
         with scope.body(entry, index_dtype(self.target)):
             yield kernel
             func.ReturnOp([])
-        finished, text = kernel.finished(function, self._names)
+        text = kernel.finished(function)
+        is_new, name = text not in self._names, self.define(function, algorithm, text)
+        if is_new:
+            self._batches.add(function, text, is_recalled=kernel.is_recalled)
         owners = ", ".join(dict.fromkeys(layers))
         room = TensorType((kernel.header_bytes + kernel.scratch_bytes,), U8)
         scratch = self.temporary(room, f"scratch of {owners}")
@@ -152,9 +159,7 @@ class CpuModule(KernelModule):
         with self.main.function.at_end():
             scratch_address, *addresses = map(self.main.address, [scratch, *kernel.arguments])
             units = map(self.main.number, (0, kernel.unit_count))
-            call = func.CallOp(
-                [], self.define(finished, algorithm, text), [scratch_address, *units, *addresses]
-            )
+            call = func.CallOp([], name, [scratch_address, *units, *addresses])
         self.describe(call, layers, algorithm, flops)
         if kernel.grain > 1:
             annotate(call.operation, grain=kernel.grain)

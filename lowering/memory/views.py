@@ -32,6 +32,12 @@ class Buffer:
 
 
 _CONSTANTS: weakref.WeakValueDictionary[object, Buffer] = weakref.WeakValueDictionary()
+_SAMPLES = 64
+"""So many elements tell most arrays apart, which then need not be read whole."""
+
+
+def _digest(array: Array) -> bytes:
+    return hashlib.sha256(array.ravel().view("uint8").data).digest()
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,14 @@ class View:
     @staticmethod
     def of_constant(array: Array, name: str = "") -> View:
         # Equal arrays are stored once: each step of an unrolled LSTM packs the same weights.
-        digest = hashlib.sha256(array.ravel().view("uint8").data).digest()
-        key = name, array.dtype, array.shape, digest
-        fresh = Buffer(Space.WEIGHTS, name, array.nbytes, contents=array)
-        buffer = _CONSTANTS.setdefault(key, fresh)
+        buffer = Buffer(Space.WEIGHTS, name, array.nbytes, contents=array)
+        sample = array.flat[:: array.size // _SAMPLES | 1].tobytes()
+        key = name, array.dtype, array.shape, sample
+        if (first := _CONSTANTS.setdefault(key, buffer)) is not buffer:
+            assert first.contents is not None
+            digest = _digest(array)
+            is_same = digest == _digest(first.contents)
+            buffer = first if is_same else _CONSTANTS.setdefault((key, digest), buffer)
         return View(buffer, array.dtype, array.shape, dense_strides(array.shape))
 
     @property

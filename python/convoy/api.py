@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from convoy.dialect.errors import ConvoyError
@@ -184,8 +184,7 @@ def stage_of(
     with _naming_the_file(graph):
         if graph.level > _LEVEL_OF_STAGE[stage]:
             raise ConvoyError(f"it is lowered past the stage {stage!r} already")
-        has_later_passes = pipeline_of(options).split(Level.GRAPH)[1].names
-        if stage == "linalg" and not (graph.level or has_later_passes):
+        if stage == "linalg" and not (graph.level or _has_later_passes(options)):
             return portable_text(graph)
     lower(graph, options, _LEVEL_OF_STAGE[stage])
     return graph
@@ -195,10 +194,16 @@ def _build(graph: Graph, options: Options, progress: Progress) -> Library:
     from convoy.toolchain.families import TOOLCHAINS
 
     target = options.resolved_target
-    progress("generating kernels")
-    program, signature = program_of(graph, options)
-    progress("compiling and linking")
-    return TOOLCHAINS[target.family].link(program, signature, target)
+    toolchain = TOOLCHAINS[target.family]
+    with nullcontext() if _has_later_passes(options) else toolchain.ahead(target):
+        progress("generating kernels")
+        program, signature = program_of(graph, options)
+        progress("compiling and linking")
+        return toolchain.link(program, signature, target)
+
+
+def _has_later_passes(options: Options) -> bool:
+    return bool(pipeline_of(options).split(Level.GRAPH)[1].names)
 
 
 def _silent(stage: str) -> None:

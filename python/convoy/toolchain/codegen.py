@@ -1,12 +1,16 @@
 """LLVM IR to machine code, with `opt` and `llc`."""
 
 import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
 from typing import Literal, TypeAlias
 
 from convoy.common.cores import available_cores
 from convoy.common.files import scratch_directory
+from convoy.lowering.cpu.translation import handing_over
 from convoy.lowering.executables import run_llvm
 from convoy.lowering.memo import current_store, remembered
 from convoy.lowering.target import ARCHITECTURES, CpuTarget
@@ -22,18 +26,43 @@ OPT_PASSES = (
 )
 
 
-def compile_modules(modules: Sequence[str], target: CpuTarget) -> list[bytes]:
-    """An object for each module. The modules share the cores."""
-    pool, store = ThreadPoolExecutor(available_cores()), current_store()
+class _Compiler:
+    """Turns modules into objects in the background. They share the cores."""
 
-    def object_of(module: str) -> bytes:
-        key = "object", sorted(target.features), module
-        return remembered(store, key, lambda: _translate(module, target, "obj"))
+    def __init__(self, target: CpuTarget) -> None:
+        self._target, self._store = target, current_store()
+        self.pool = ThreadPoolExecutor(available_cores())
+        self._started: dict[str, Future[bytes]] = {}
 
+    def start(self, module: str) -> Future[bytes]:
+        if module not in self._started:
+            key = "object", sorted(self._target.features), module
+            build = partial(_translate, module, self._target, "obj")
+            self._started[module] = self.pool.submit(remembered, self._store, key, build)
+        return self._started[module]
+
+
+_AHEAD: ContextVar[_Compiler | None] = ContextVar("the compiler at work", default=None)
+
+
+@contextmanager
+def compiling_ahead(target: CpuTarget) -> Iterator[_Compiler]:
+    """Within the block, kernels are compiled as they are generated, and no pass can see them."""
+    compiler = _Compiler(target)
+    token = _AHEAD.set(compiler)
     try:
-        return list(pool.map(object_of, modules))
+        with handing_over(compiler.start):
+            yield compiler
     finally:
-        pool.shutdown(cancel_futures=True)
+        _AHEAD.reset(token)
+        compiler.pool.shutdown(cancel_futures=True)
+
+
+def compile_modules(modules: Sequence[str], target: CpuTarget) -> list[bytes]:
+    """An object for each module."""
+    ahead = _AHEAD.get()
+    with nullcontext(ahead) if ahead else compiling_ahead(target) as compiler:
+        return [each.result() for each in [*map(compiler.start, modules)]]
 
 
 def program_text(modules: Sequence[str], target: CpuTarget, output: Literal["llvm", "asm"]) -> str:

@@ -23,13 +23,14 @@ LIBC_IMPORTS = (
 
 
 def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Library:
+    kernels = compile_modules(program.modules, target)
     arch, target = target.arch, target.for_code(program.modules)
     if program.arena_bytes + program.weights.size >= 1 << (target.pointer_bits - 1):
         raise ConvoyError(f"the model needs more memory than {target.name} can address")
     signature = replace(signature, features=tuple(sorted(target.features)))
     notes = [StepNote(s.layers, s.algorithm, s.flops, units=s.units) for s in program.steps]
     core = [
-        *compile_modules(program.modules, target),
+        *kernels,
         describing_object(arch, signature, notes, _tables(program, signature, target)),
         compile_c(RUNTIME_DIRECTORY / "core.c", arch, "-ffreestanding"),
     ]

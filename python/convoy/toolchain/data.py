@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from convoy.common.files import scratch_directory
 from convoy.dialect.errors import ConvoyError
 from convoy.lowering.executables import run_llvm
 from convoy.lowering.target import TRIPLES, Arch
 
-if TYPE_CHECKING:
-    from convoy.lowering.program import Weights
-
 WEIGHTS_SYMBOL = "convoy_weights"
+WEIGHTS_SECTION = ".weights"
 _ALIGN = 64
 # Code reaches its data by signed 32-bit offsets, and needs some of that range itself.
 _MAX_WEIGHTS_BYTES = 2**31 - 2**26
@@ -28,35 +25,36 @@ def tables_object(arch: Arch, tables: Mapping[str, bytes], notes: Mapping[str, b
     with scratch_directory() as scratch:
         for name, contents in {**tables, **notes}.items():
             (scratch / name).write_bytes(contents)
-        text = "".join(_symbol(name) for name in tables)
+        text = "".join(_included(name) for name in tables)
         text += "".join(f'.section {name},"",%progbits\n.incbin "{name}"\n' for name in notes)
         return _assemble(text, arch, scratch).read_bytes()
 
 
-def write_weights(weights: Weights, folder: Path) -> None:
-    """Lay the weights out in the file that `weights_object` reads."""
-    if weights.size > _MAX_WEIGHTS_BYTES:
+def reserving_object(arch: Arch, size: int, folder: Path) -> Path:
+    """An object that only reserves addresses for the weights, in `WEIGHTS_SECTION`."""
+    if size > _MAX_WEIGHTS_BYTES:
         raise ConvoyError(
-            f"the packed weights take {weights.size >> 20} MiB, "
+            f"the packed weights take {size >> 20} MiB, "
             f"and a library can hold {_MAX_WEIGHTS_BYTES >> 20} MiB"
         )
-    with (folder / WEIGHTS_SYMBOL).open("wb") as file:
-        for offset, array in weights.arrays:
-            file.seek(offset)
-            file.write(array.ravel().view("uint8").data)
-        file.truncate(weights.size)
+    section = f'{WEIGHTS_SECTION},"a",%nobits'
+    return _assemble(_symbol(WEIGHTS_SYMBOL, section, f".zero {max(size, 1)}"), arch, folder)
 
 
 def weights_object(arch: Arch, folder: Path) -> Path:
     """Turn the folder's file of weights into an object beside it."""
-    return _assemble(_symbol(WEIGHTS_SYMBOL), arch, folder)
+    return _assemble(_included(WEIGHTS_SYMBOL), arch, folder)
 
 
-def _symbol(name: str) -> str:
+def _included(name: str) -> str:
+    return _symbol(name, f'.rodata.{name},"a",%progbits', f'.incbin "{name}"')
+
+
+def _symbol(name: str, section: str, contents: str) -> str:
     return (
-        f'.section .rodata.{name},"a",%progbits\n.balign {_ALIGN}\n'
+        f".section {section}\n.balign {_ALIGN}\n"
         f".globl {name}\n.hidden {name}\n.type {name},%object\n"
-        f'{name}:\n.incbin "{name}"\n.size {name}, .-{name}\n'
+        f"{name}:\n{contents}\n.size {name}, .-{name}\n"
     )
 
 

@@ -1,9 +1,10 @@
 """What turns a program into a library or a listing, for each family of targets."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from convoy.toolchain.codegen import program_text
+from convoy.toolchain.codegen import compiling_ahead, program_text
 from convoy.toolchain.cpu import link_cpu
 from convoy.toolchain.cuda import link_cuda
 from convoy.toolchain.library import Library
@@ -15,6 +16,8 @@ class Toolchain(NamedTuple):
 
     link: Callable[[Any, Signature, Any], Library]
     listings: Mapping[str, Callable[[Any, Any], str]]
+    ahead: Callable[[Any], AbstractContextManager[object]] = nullcontext
+    """Around a lowering that no pass interrupts and its link, which may then start early."""
 
 
 TOOLCHAINS = {
@@ -24,6 +27,7 @@ TOOLCHAINS = {
             "llvm": lambda program, target: program_text(program.modules, target, "llvm"),
             "asm": lambda program, target: program_text(program.modules, target, "asm"),
         },
+        compiling_ahead,
     ),
     "cuda": Toolchain(link_cuda, {"ptx": lambda program, target: program.ptx}),
 }

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeAlias
 
 from convoy.common.files import replacing, scratch_directory
 from convoy.dialect.errors import ConvoyError
@@ -21,11 +21,15 @@ from convoy.toolchain import data, linker
 from convoy.toolchain.elf import Elf
 from convoy.toolchain.exports import find_prefix, prefix_for, rename_exports
 from convoy.toolchain.header import header_path, header_text
+from convoy.toolchain.inflation import make_room
 from convoy.toolchain.linker import Objects
 from convoy.toolchain.signature import Signature
 
 if TYPE_CHECKING:
     from convoy.lowering.program import Weights
+
+Pieces: TypeAlias = list[tuple[int, bytes | memoryview]]
+"""The contents of a file by offset, with zeros between them."""
 
 _SIGNATURE_NOTE = ".convoy.signature"
 _STEPS_NOTE = ".convoy.steps"
@@ -45,7 +49,7 @@ class StepNote:
 class Library:
     """A shared library, with the objects that it was linked from if those are known."""
 
-    def __init__(self, source: IO[bytes], objects: Objects | None = None) -> None:
+    def __init__(self, source: IO[bytes] | Pieces, objects: Objects | None = None) -> None:
         self.objects = objects
         self._descriptor = _private_copy(source)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
@@ -91,9 +95,8 @@ class Library:
         """The library linked again with more objects, which take `imports` from libc."""
         assert self.objects is not None
         objects = Objects(self.objects.core, self.objects.hosted + hosted)
-        with scratch_directory() as scratch:
-            (scratch / data.WEIGHTS_SYMBOL).write_bytes(self._weights())
-            return _link(self.arch, objects, [*self.elf.undefined(".dynsym") | {*imports}], scratch)
+        weights, needed = self._weights(), [*self.elf.undefined(".dynsym") | {*imports}]
+        return _link(self.arch, objects, needed, [(0, weights)], len(weights))
 
     def _write_shared(self, path: Path, prefix: str) -> None:
         with path.open("r+b") as file:
@@ -130,23 +133,31 @@ def describing_object(
 
 def link_library(arch: Arch, objects: Objects, weights: Weights, imports: Sequence[str]) -> Library:
     """Link objects, one of them a `describing_object`, that take only `imports` from libc."""
+    pieces: Pieces = [(at, array.ravel().view("uint8").data) for at, array in weights.arrays]
+    return _link(arch, objects, imports, pieces, weights.size)
+
+
+def _link(
+    arch: Arch, objects: Objects, imports: Sequence[str], weights: Pieces, weights_size: int
+) -> Library:
     with scratch_directory() as scratch:
-        data.write_weights(weights, scratch)
-        return _link(arch, objects, imports, scratch)
+        inputs = linker.write_objects(objects.core + objects.hosted, scratch, "part")
+        inputs.append(data.reserving_object(arch, weights_size, scratch))
+        inputs += linker.glibc_stubs(arch, imports, scratch)
+        linker.link_shared(inputs, scratch / "library.so")
+        start, rest = make_room((scratch / "library.so").read_bytes(), data.WEIGHTS_SECTION)
+    placed = () if start is None else ((start + at, each) for at, each in weights)
+    return Library([*rest, *placed], objects)
 
 
-def _link(arch: Arch, objects: Objects, imports: Sequence[str], scratch: Path) -> Library:
-    """`scratch` holds the file of weights."""
-    inputs = linker.write_objects(objects.core + objects.hosted, scratch, "part")
-    inputs += [data.weights_object(arch, scratch), *linker.glibc_stubs(arch, imports, scratch)]
-    linker.link_shared(inputs, scratch / "library.so")
-    with (scratch / "library.so").open("rb") as file:
-        return Library(file, objects)
-
-
-def _private_copy(source: IO[bytes]) -> int:
+def _private_copy(source: IO[bytes] | Pieces) -> int:
     """The descriptor of a nameless file with the same contents."""
     has_memfd = hasattr(os, "memfd_create")
     with open(os.memfd_create("convoy"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(source, copy, 1 << 20)
+        if isinstance(source, list):
+            for offset, contents in source:
+                copy.seek(offset)
+                copy.write(contents)
+        else:
+            shutil.copyfileobj(source, copy, 1 << 20)
         return os.dup(copy.fileno())

@@ -15,6 +15,7 @@ from convoy.common import cache
 from convoy.common.files import replacing, write_atomically
 from convoy.importers import import_model
 from convoy.importers.storage import save_graph
+from convoy.lowering.cpu import translation
 from convoy.lowering.cpu.conv.direct import Direct, DirectStage
 from convoy.options import Options
 from convoy.toolchain import codegen
@@ -93,6 +94,27 @@ def test_retrained_weights_reuse_the_kernels_and_changed_code_does_not(monkeypat
     assert repriced < priced / 10
     assert work_for(two_layers(1, ceiling=5.0))[0] == cold
     assert work_for(two_layers(1, shift=1))[0] == cold
+
+
+def test_many_kernels_give_one_library_however_they_reach_llvm(monkeypatch):
+    def deep(seed):
+        net, rng = Net(), np.random.default_rng(seed)
+        x = net.input("x", (1, 8, 1, 1))
+        weights = (rng.standard_normal((outputs, 8, 1, 1), np.float32) for outputs in range(8, 18))
+        return net.model(*(net.Conv(x, each) for each in weights))
+
+    def library_of(model, **options):
+        return bytes(convoy.compile(model, **options)._library.contents)
+
+    handed_over, real = [], translation._Finished.parsed
+    monkeypatch.setattr(translation._Finished, "parsed", lambda k: handed_over.append(k) or real(k))
+    library_of(deep(0))
+    assert len(handed_over) >= 10
+    handed_over.clear()
+    recalled = library_of(deep(1))
+    assert not handed_over
+    stepwise = convoy.Pipeline.default().insert_after("to-llvm", lambda graph: None)
+    assert recalled == library_of(deep(1), pipeline=stepwise)
 
 
 def test_models_in_memory_are_cached():

@@ -72,3 +72,14 @@ def test_axes_of_extent_one_do_not_make_views_differ():
     assert view.same_elements(transposed(view, (1, 0, 2)))
     assert not view.same_elements(transposed(view, (2, 1, 0)))
     assert not view.same_elements(View.dense(tensor, Space.ARENA, "x"))
+
+
+def test_constants_share_a_buffer_only_if_every_element_is_equal():
+    plain = np.zeros(10_000, np.float32)
+    marked = plain.copy()
+    marked[1] = 1
+    views = [View.of_constant(each.copy()) for each in (plain, marked, marked, plain)]
+    a, b, c, d = (view.buffer for view in views)
+    assert a is d
+    assert b is c
+    assert a is not b
