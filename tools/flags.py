@@ -97,6 +97,16 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
     )
     add("--host", metavar="ARCH", help="the CPU beside a CUDA target: x86_64, or aarch64 (Jetson)")
     add_import_flags(group)
+    add(
+        "--frame",
+        metavar="OPTIONS",
+        help="take a camera's bytes, as in 'width=1280 height=720 format=nv12 fit=letterbox'",
+    )
+    add(
+        "--detections",
+        metavar="OPTIONS",
+        help="give boxes, scores and labels, as in 'head=yolov8 score=0.25 iou=0.45'",
+    )
     add("--io-layout", metavar="LAYOUT", help="of the 4-D inputs and outputs, such as NHWC")
     add("--layout", help="of the tensors inside the model, such as NCHW8c")
     add("--weight-layout", metavar="LAYOUT", help="of convolution weights, such as OHWI")

@@ -13,15 +13,28 @@ from convoy.dialect.errors import ConvoyError
 if TYPE_CHECKING:
     from convoy import backend
     from convoy.api import compile
+    from convoy.passes.frames.options import Detections, Frame
     from convoy.pipeline import Pipeline
     from convoy.run.model import Model, load
     from convoy.tuning.tuner import tune
 
-__all__ = ["ConvoyError", "Model", "Pipeline", "backend", "compile", "load", "tune"]
+__all__ = [
+    "ConvoyError",
+    "Detections",
+    "Frame",
+    "Model",
+    "Pipeline",
+    "backend",
+    "compile",
+    "load",
+    "tune",
+]
 
 # Loading MLIR and ONNX takes longer than running a cached model, so each waits for its first use.
 _HOMES = {
     "compile": "api",
+    "Detections": "passes.frames.options",
+    "Frame": "passes.frames.options",
     "load": "run.model",
     "Model": "run.model",
     "Pipeline": "pipeline",

@@ -33,7 +33,7 @@ Progress: TypeAlias = Callable[[str], object]
 STAGES = ("graph", "linalg", "vector", "llvm", "asm", "ptx")
 _LEVEL_OF_STAGE = {"graph": Level.GRAPH, "linalg": Level.LINALG, "vector": Level.VECTOR}
 _NO_ROOM = 1e-6
-_GRAPH_OPTIONS = ("io_layout", "layout", "weight_layout", "config")
+_GRAPH_OPTIONS = ("io_layout", "layout", "weight_layout", "config", "frame", "detections")
 
 
 def compile(source: Source, **options: Any) -> Model:
@@ -53,6 +53,8 @@ def compile(source: Source, **options: Any) -> Model:
         max_detections: Keep only this many of an NMS's best-scoring rows an image.
         constants: Values by input name, which pin those inputs: numbers, arrays or .npy files.
         outputs: The names of tensors at which to end the model, in place of its own outputs.
+        frame: A `convoy.Frame`: the model takes a camera's bytes, and converts and resizes them.
+        detections: A `convoy.Detections`: the model gives boxes, scores and labels, after NMS.
         tuning: A log written by `convoy tune`.
         threads: The threads of a run; by default, one for each available core.
         config: Settings for single layers.
@@ -120,11 +122,20 @@ def optimized_graph(source: Source, options: Options, progress: Progress | None 
         if graph.level and changes:
             raise ConvoyError(f"it is lowered already, so {changes[0]} cannot change it")
         aim(graph, options.target, options.precision)
+        add_frame_and_detections(graph, options)
     if changes or is_retargeted or options.pipeline or options.constants or options.outputs:
         pipeline_of(options).split(Level.GRAPH)[0].run(graph, options)
     else:
         passes_left(graph).run(graph, options)
     return graph
+
+
+def add_frame_and_detections(graph: Graph, options: Options) -> None:
+    """These two passes come before any pipeline, since they say what the model computes."""
+    from convoy.passes.frames.passes import passes_for
+    from convoy.pipeline import Pipeline
+
+    Pipeline(passes_for(options.frame, options.detections)).run(graph, options)
 
 
 def pipeline_of(options: Options) -> Pipeline:

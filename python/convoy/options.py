@@ -20,6 +20,7 @@ from convoy.dialect.errors import ConvoyError
 from convoy.importers.stamps import saved_settings
 from convoy.lowering.precision import precision_on
 from convoy.lowering.target import Target, resolve_target
+from convoy.passes.frames.options import Detections, Frame
 
 if TYPE_CHECKING:
     from convoy.pipeline import Pipeline
@@ -44,6 +45,8 @@ class Options:
     max_detections: int | None = None
     constants: Mapping[str, Any] | None = None
     outputs: Sequence[str] | None = None
+    frame: Frame | None = None
+    detections: Detections | None = None
     tuning: PathLike | None = None
     threads: int | None = None
     config: PathLike | Mapping[str, Any] | None = None
@@ -74,6 +77,11 @@ class Options:
             self._set("constants", _checked_constants(self.constants))
         if self.outputs is not None:
             self._set("outputs", _checked_outputs(self.outputs))
+        for name, kind in (("frame", Frame), ("detections", Detections)):
+            if isinstance(value := getattr(self, name), str):
+                self._set(name, kind.parse(value))
+            elif not isinstance(value, kind | None):
+                raise ConvoyError(f"{name} must be a convoy.{kind.__name__}, not {value!r}")
         if self.tuning is not None:
             self._set("tuning", as_path(self.tuning, "tuning"))
         if not isinstance(self.config, Mapping | None):

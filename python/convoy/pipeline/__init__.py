@@ -13,6 +13,7 @@ from convoy.dialect.verifier import LocatedError, verify_model
 from convoy.lowering.schedule.algorithm import REGISTERED
 from convoy.lowering.target import resolve_target
 from convoy.passes.driver import Pass, Pattern
+from convoy.passes.frames.passes import detections, frame
 from convoy.passes.registry import PREFIX, Registry, as_pass
 from convoy.passes.standard import DEFAULT_ORDER, PASSES
 from convoy.pipeline.lowering import LEVEL_AFTER, LOWERING_PASSES, level_after, pass_to
@@ -22,7 +23,9 @@ from convoy.pipeline.upstream import UpstreamPass
 
 PassLike: TypeAlias = Stage | Pattern | Sequence[Pattern] | Callable[..., None] | str
 
-BUILTIN_PASSES = {each.name: each for each in (*PASSES, schedule, *LOWERING_PASSES)}
+BUILTIN_PASSES = {
+    each.name: each for each in (frame, detections, *PASSES, schedule, *LOWERING_PASSES)
+}
 # The cache cannot see into the files that these options of a pass name.
 _FILE_OPTIONS = {"config", "tuning"}
 _GRAPH_PASSES = {each.name for each in PASSES}

@@ -1,0 +1,77 @@
+"""Picture files as a camera's frames."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from convoy.dialect.errors import ConvoyError
+from convoy.passes.frames.geometry import GREY, fitted
+from convoy.passes.frames.options import FORMATS, Frame
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+# BT.601 in video range: a column each for Y, U and V.
+_RGB_TO_YUV = np.array([[0.257, -0.148, 0.439], [0.504, -0.291, -0.368], [0.098, 0.439, -0.071]])
+
+
+def is_picture(path: Path) -> bool:
+    """By its name alone."""
+    return Image.registered_extensions().get(path.suffix.lower()) in Image.OPEN
+
+
+def read_frame(path: Path, frame: Frame) -> Array:
+    """A picture file as the bytes of one frame, in the shape `frame.shape`."""
+    return frame_bytes(fit_picture(read_picture(path), frame), frame)
+
+
+def read_picture(path: Path) -> Image.Image:
+    """In RGB, and upright as a viewer shows it."""
+    try:
+        with Image.open(path) as stored:
+            picture = ImageOps.exif_transpose(stored)
+            if picture.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them.
+                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            return picture.convert("RGB")
+    except UnidentifiedImageError:
+        raise ConvoyError(f"cannot read {path}: it is no picture in a known format") from None
+    except Exception as error:  # A damaged file raises whatever its decoder happens to meet.
+        cause = getattr(error, "strerror", None) or error
+        raise ConvoyError(f"cannot read {path}: {cause}") from None
+
+
+def fit_picture(picture: Image.Image, frame: Frame) -> Image.Image:
+    """A picture of another size goes into the frame as the frame goes into the model."""
+    size = frame.width, frame.height
+    if frame.fit == "crop":
+        return ImageOps.fit(picture, size, Image.Resampling.BILINEAR)
+    x, y = fitted(picture.size, size, frame.fit)
+    canvas = Image.new("RGB", size, (GREY,) * 3)
+    canvas.paste(
+        picture.resize((x.scaled, y.scaled), Image.Resampling.BILINEAR), (x.start, y.start)
+    )
+    return canvas
+
+
+def frame_bytes(picture: Image.Image, frame: Frame) -> Array:
+    """An RGB picture of the frame's size, as the camera would have given it."""
+    packing = FORMATS[frame.format]
+    if packing.colours:
+        rows = np.asarray(picture.convert("RGBA"))[..., ["rgba".index(c) for c in packing.colours]]
+    elif packing.chroma:
+        rows = _yuv_rows(np.asarray(picture), is_planar=packing.has_chroma_plane)
+    else:
+        rows = np.asarray(picture.convert("L"))
+    rows = rows.reshape(len(rows), -1)
+    return np.pad(rows, [(0, 0), (0, frame.row_bytes - rows.shape[1])]).reshape(frame.shape)
+
+
+def _yuv_rows(rgb: Array, *, is_planar: bool) -> Array:
+    yuv, width = rgb @ _RGB_TO_YUV + (16, 128, 128), rgb.shape[1]
+    blocks = yuv[..., 1:].reshape(-1, 2 if is_planar else 1, width // 2, 2, 2)
+    planes = yuv[..., 0], blocks.mean((1, 3)).reshape(-1, width)
+    return np.asarray(np.rint(np.vstack(planes) if is_planar else np.dstack(planes)), np.uint8)
