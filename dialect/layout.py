@@ -57,6 +57,10 @@ class Layout:
         return Layout(axes)
 
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         return "".join(
             f"{block}{letter.lower()}" if block else letter for letter, block in self.axes
         )
@@ -65,7 +69,7 @@ class Layout:
     def rank(self) -> int:
         return len(self.axes)
 
-    @property
+    @functools.cached_property
     def letters(self) -> str:
         """The logical axes, in memory order."""
         return "".join(axis.letter for axis in self.axes if axis.block is None)
@@ -75,11 +79,15 @@ class Layout:
         return self.rank > len(self.letters)
 
     def block(self, letter: str) -> int:
-        return next((axis.block for axis in self.axes if axis.letter == letter and axis.block), 1)
+        return self._blocks.get(letter, 1)
+
+    @functools.cached_property
+    def _blocks(self) -> dict[str, int]:
+        return {letter: block for letter, block in self.axes if block}
 
     def position(self, letter: str) -> int:
         """Where the logical axis, or its count of blocks, lies."""
-        return self.axes.index(Axis(letter))
+        return self.axes.index((letter, None))
 
     def block_position(self, letter: str) -> int | None:
         blocks = (at for at, axis in enumerate(self.axes) if axis.letter == letter and axis.block)

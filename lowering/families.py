@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 from typing import Any, TypeVar
 
 from convoy.dialect.errors import ConvoyError
 from convoy.lowering.backend import Backend
-from convoy.lowering.cpu.backend import CpuBackend
-from convoy.lowering.gpu.backend import GpuBackend
 from convoy.lowering.precision import precision_on
 from convoy.lowering.schedule.algorithm import REGISTERED, Algorithm
 from convoy.lowering.target import Target
 
-BACKENDS: dict[str, type[Backend[Any]]] = {"cpu": CpuBackend, "cuda": GpuBackend}
+BACKENDS = {
+    "cpu": "convoy.lowering.cpu.backend:CpuBackend",
+    "cuda": "convoy.lowering.gpu.backend:GpuBackend",
+}
+"""By name, so that a compile imports only the one that it needs."""
 
 AlgorithmT = TypeVar("AlgorithmT", bound=Algorithm)
 
 
+def _backend(family: str) -> type[Backend[Any]]:
+    found: type[Backend[Any]] = pkgutil.resolve_name(BACKENDS[family])
+    return found
+
+
 def backend_for(target: Target, precision: str = "f32") -> Backend[Any]:
-    return BACKENDS[target.family](target, precision_on(target, precision).name)
+    return _backend(target.family)(target, precision_on(target, precision).name)
 
 
 def algorithm_names() -> set[str]:
-    built_in = (each for backend in BACKENDS.values() for each in backend.algorithms)
+    built_in = (each for family in BACKENDS for each in _backend(family).algorithms)
     return {each.name for each in (*built_in, *REGISTERED.values())}
 
 
@@ -34,7 +42,7 @@ def register_algorithm(algorithm: type[AlgorithmT]) -> type[AlgorithmT]:
         raise ConvoyError(f"{algorithm.__name__}.name must be a lower-case word, not {name!r}")
     if getattr(algorithm, "family", None) not in BACKENDS:
         raise ConvoyError(f"{algorithm.__name__} must derive from Algorithm or GpuAlgorithm")
-    if name in (each.name for each in BACKENDS[algorithm.family].algorithms):
+    if name in (each.name for each in _backend(algorithm.family).algorithms):
         raise ConvoyError(f"the name {name!r} belongs to a built-in algorithm")
     REGISTERED[algorithm.family, name] = algorithm
     return algorithm

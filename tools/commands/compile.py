@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from convoy.options import ABIS, Options
 from convoy.run.model import check_output_path
 from convoy.tools import flags
 from convoy.tools.terminal import SUCCESS, printable, progress
+
+# A compile leaves little garbage, and Python's default looks for it after every 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         _emit(source, options, arguments.emit, None if output == Path("-") else output)
         return SUCCESS
     check_output_path(output)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     model = flags.compile_with_progress(source, options)
     model.save(output)
     size, arena = map(format_bytes, (output.stat().st_size, model.signature.arena_bytes))

@@ -219,7 +219,8 @@ class ProductStage(_Tiled):
         groups = panels.reshape(self.groups, self.panels, count, -1).swapaxes(1, 2)
         packed = np.empty((self.groups, self.positions, *groups.shape[2:]), self.dot.weight)
         for group, taps in zip(packed, groups, strict=True):
-            group[...] = (both_axes @ taps.reshape(count, -1).astype(F32)).reshape(group.shape)
+            rows = group.reshape(self.positions, -1)
+            np.matmul(both_axes, np.asarray(taps.reshape(count, -1), F32), rows, casting="unsafe")
         return packed
 
     def _each_group(self, shares: Shares) -> Iterator[tuple[Index, Span]]:

@@ -55,7 +55,7 @@ def schedule(
     """
     stages.aim(graph, target, precision)
     backend = stages.backend_of(graph)
-    if conv_algorithm not in (None, *algorithm_names()):
+    if conv_algorithm is not None and conv_algorithm not in algorithm_names():
         known = ", ".join(sorted(algorithm_names()))
         raise ConvoyError(f"unknown conv_algorithm {conv_algorithm!r}; there are: {known}")
     log = TuningLog.read(Path(tuning)) if tuning else TuningLog()
