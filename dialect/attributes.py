@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from mlir import ir
 
-from convoy.dialect.errors import InvalidOp
+from convoy.dialect.errors import InvalidOp, require
 from convoy.dialect.expr import Expr
+from convoy.dialect.extent import varies
+from convoy.dialect.extent_text import parse_sizes, spelled
 from convoy.dialect.layout import Layout
 from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import Array, TensorType, require_in_models
@@ -26,17 +28,38 @@ class Codec:
     attribute_class: Any
     write: Callable[[Any], ir.Attribute]
     decode: Callable[[ir.Attribute], Any]
+    from_sizes: Callable[[tuple[int, ...]], Any] | None = None
+    """If it may hold sizes that vary. Those are written as a string."""
 
     def read(self, name: str, attribute: ir.Attribute) -> Any:
+        if (
+            self.from_sizes
+            and isinstance(attribute, ir.StringAttr)
+            and "|" in _read_text(attribute)
+        ):
+            return self.from_sizes(parse_sizes(_read_text(attribute)))
         if not isinstance(attribute, self.attribute_class):
             raise InvalidOp(f"attribute {name!r} must be {self.description}, not {attribute}")
         return self.decode(attribute)
 
 
 def _write_integer(number: int) -> ir.Attribute:
+    if varies(number):
+        return ir.StringAttr.get(spelled([number]))
     if not -(2**63) <= number < 2**63:
         raise InvalidOp(f"{number} does not fit 64 bits")
     return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), int(number))
+
+
+def _write_integers(numbers: tuple[int, ...]) -> ir.Attribute:
+    if varies(*numbers):
+        return ir.StringAttr.get(spelled(numbers))
+    return ir.DenseI64ArrayAttr.get([int(number) for number in numbers])
+
+
+def _only_size(sizes: tuple[int, ...]) -> int:
+    require(len(sizes) == 1, f"needs one size, not {len(sizes)}")
+    return sizes[0]
 
 
 def _read_integer(attribute: ir.Attribute) -> int:
@@ -91,7 +114,9 @@ def _read_array(attribute: ir.Attribute) -> Array:
 
 
 CODECS: dict[object, Codec] = {
-    int: Codec("an integer", "#builtin.integer", ir.IntegerAttr, _write_integer, _read_integer),
+    int: Codec(
+        "an integer", "#builtin.integer", ir.IntegerAttr, _write_integer, _read_integer, _only_size
+    ),
     bool: Codec("true or false", "#builtin.integer", ir.BoolAttr, ir.BoolAttr.get, bool),
     str: _textual("a string", str),
     Layout: _textual("a layout", Layout.parse),
@@ -114,7 +139,8 @@ CODECS: dict[object, Codec] = {
         "an array<i64>",
         "#builtin.dense_array",
         ir.DenseI64ArrayAttr,
-        lambda numbers: ir.DenseI64ArrayAttr.get([int(number) for number in numbers]),
+        _write_integers,
+        tuple,
         tuple,
     ),
     tuple[float, ...]: Codec(
@@ -142,6 +168,7 @@ def annotate(operation: ir.Operation, **notes: object) -> None:
     for name, value in notes.items():
         if value is not None:
             kind = tuple[str, ...] if isinstance(value, tuple) else type(value)
+            kind = int if varies(value) else kind
             operation.attributes[PREFIX + name] = CODECS[kind].write(value)
         elif PREFIX + name in operation.attributes:
             del operation.attributes[PREFIX + name]

@@ -11,12 +11,14 @@ from mlir.dialects import irdl
 from mlir.dialects._ods_common import _cext
 
 import convoy.dialect.ops  # noqa: F401  (fills the table)
+from convoy.dialect.attributes import CODECS, Codec
 from convoy.dialect.op import OPS, SEGMENT_SIZES, Op
 from convoy.dialect.verifier import blaming
 
 _cext.globals.append_dialect_search_prefix("convoy.dialect")  # See convoy.py.
 
 SCALAR_OP = "convoy.scalar"
+EXTENT_OP = "convoy.extent"
 USUAL_LAYOUTS = (
     *map("".join, itertools.permutations("NCHW")),
     *(f"NCHW{1 << power}c" for power in range(1, 7)),
@@ -39,7 +41,7 @@ def _define(op: type[Op], layouts: Collection[str]) -> None:
     if slots:
         irdl.operands_(tensors(len(slots)), list(slots), list(slots.values()))
     constraints = {
-        each.name: irdl.base(base_name=each.codec.irdl_base)
+        each.name: _any_of_its_kind(each.codec)
         if each.required
         else irdl.any_of([irdl.is_(ir.StringAttr.get(name)) for name in layouts])
         for each in fields.attributes
@@ -49,6 +51,26 @@ def _define(op: type[Op], layouts: Collection[str]) -> None:
         irdl.attributes_(list(constraints.values()), list(constraints))
     count = len(op.RESULTS)
     irdl.results_(tensors(count), list(op.RESULTS), [irdl.Variadicity.single] * count)
+
+
+def _any_of_its_kind(codec: Codec) -> ir.Value:
+    """IRDL cannot load a choice between bases, so `verifier` checks what may hold sizes."""
+    return irdl.any() if codec.from_sizes else irdl.base(base_name=codec.irdl_base)
+
+
+def _define_extent() -> None:
+    """It gives a size that varies as a scalar, for upstream's ops and for kernels."""
+    irdl.attributes_([irdl.base(base_name="#builtin.string")], ["size"])
+    irdl.results_([irdl.any()], ["result"], [irdl.Variadicity.single])
+
+
+def extent_value(size: int, result: ir.Type) -> ir.Value:
+    return ir.Operation.create(EXTENT_OP, [result], [], {"size": CODECS[int].write(size)}).result
+
+
+def extent_of(operation: ir.Operation) -> int:
+    found: int = CODECS[int].read("size", operation.attributes["size"])
+    return found
 
 
 def _define_scalar() -> None:
@@ -72,8 +94,9 @@ def irdl_text(layouts: tuple[str, ...] = ()) -> str:
                 if name.startswith("convoy."):
                     with ir.InsertionPoint(irdl.operation_(name.removeprefix("convoy.")).body):
                         _define(op, layouts)
-            with ir.InsertionPoint(irdl.operation_(SCALAR_OP.removeprefix("convoy.")).body):
-                _define_scalar()
+            for name, define in ((SCALAR_OP, _define_scalar), (EXTENT_OP, _define_extent)):
+                with ir.InsertionPoint(irdl.operation_(name.removeprefix("convoy.")).body):
+                    define()
         return str(module)
 
 

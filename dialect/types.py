@@ -1,4 +1,7 @@
-"""Static tensor types, as numpy sees them and as MLIR does."""
+"""Tensor types, as numpy sees them and as MLIR does.
+
+An extent that varies is a `?` in MLIR, and the type's encoding gives its formula.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,13 @@ import numpy.typing as npt
 from mlir import ir
 
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import Extent, Varies, capacity, described, least, typical, varies
+from convoy.dialect.extent_text import parse_sizes, spelled
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+"""Any of its numbers may be an `Extent`."""
 Value: TypeAlias = ir.Value
 
 BOOL: DType = np.dtype(np.bool_)
@@ -67,7 +73,7 @@ class TensorType:
     @staticmethod
     def of(shape: Iterable[int], dtype: DType) -> TensorType:
         """A checked type: one that a kernel can address."""
-        result = TensorType(tuple(int(extent) for extent in shape), dtype)
+        result = TensorType(tuple(map(as_size, shape)), dtype)
         result._check()
         return result
 
@@ -76,18 +82,22 @@ class TensorType:
         dtype = self.dtype
         require(dtype in ELEMENTS, f"the element type {dtype} is not supported")
         require(self.rank <= MAX_RANK, f"rank {self.rank} is over the limit of {MAX_RANK}")
-        require(min(self.shape, default=0) >= 0, f"shape {self.shape} has a negative extent")
-        span = math.prod(max(extent, 1) for extent in self.shape) * dtype.itemsize
-        require(span <= MAX_TENSOR_BYTES, f"shape {self.shape} is over the limit of 4 GiB")
+        for extent in self.shape:
+            if varies(extent) and least(extent) < 1:
+                raise Varies(f"an extent that varies must be 1 or more, unlike {described(extent)}")
+            require(extent >= 0, f"shape {self.shape} has a negative extent")
+        largest = tuple(map(capacity, self.shape))
+        span = math.prod(max(extent, 1) for extent in largest) * dtype.itemsize
+        require(span <= MAX_TENSOR_BYTES, f"shape {largest} is over the limit of 4 GiB")
 
     @staticmethod
     def from_mlir(mlir_type: ir.Type) -> TensorType:
-        if not isinstance(mlir_type, ir.RankedTensorType) or not mlir_type.has_static_shape:
+        if not isinstance(mlir_type, ir.RankedTensorType):
             raise InvalidOp(f"{mlir_type} is not a tensor with a static shape")
-        return TensorType.of(mlir_type.shape, element_dtype(mlir_type.element_type))
+        return TensorType.of(_shape(mlir_type), element_dtype(mlir_type.element_type))
 
     def to_mlir(self) -> ir.Type:
-        return ir.RankedTensorType.get(list(self.shape), ir.Type.parse(mlir_name(self.dtype)))
+        return ranked_tensor(self.shape, ir.Type.parse(mlir_name(self.dtype)))
 
     @property
     def rank(self) -> int:
@@ -102,7 +112,39 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"tensor<{''.join(f'{extent}x' for extent in self.shape)}{mlir_name(self.dtype)}>"
+        extents = "".join(f"({each})x" if varies(each) else f"{each}x" for each in self.shape)
+        return f"tensor<{extents}{mlir_name(self.dtype)}>"
+
+
+def as_size(number: Any) -> int:
+    """A plain `int` for one of numpy's."""
+    return number if isinstance(number, Extent) else int(number)
+
+
+def typical_shape(shape: Shape) -> Shape:
+    return tuple(map(typical, shape))
+
+
+def marked(sizes: Iterable[int]) -> list[int]:
+    """With MLIR's mark in place of each size that varies."""
+    return [ir.ShapedType.get_dynamic_size() if varies(each) else each for each in sizes]
+
+
+def ranked_tensor(shape: Shape, element: ir.Type) -> ir.Type:
+    varying = [each for each in shape if varies(each)]
+    encoding = ir.StringAttr.get(spelled(varying)) if varying else None
+    return ir.RankedTensorType.get(marked(shape), element, encoding)
+
+
+def _shape(tensor: ir.RankedTensorType) -> Shape:
+    if tensor.has_static_shape:
+        return tuple(tensor.shape)
+    if not isinstance(encoding := tensor.encoding, ir.StringAttr):
+        raise InvalidOp(f"{tensor} is not a tensor with a static shape")
+    varying = list(parse_sizes(encoding.value_bytes.decode(errors="replace")))
+    fits = len(varying) == sum(each < 0 for each in tensor.shape) and all(map(varies, varying))
+    require(fits, f"{tensor} needs one size that varies for each ?")
+    return tuple(varying.pop(0) if each < 0 else each for each in tensor.shape)
 
 
 def mlir_name(dtype: DType) -> str:
@@ -128,7 +170,7 @@ def type_of(value: Value) -> TensorType:
 
 
 def shape_of(value: Value) -> Shape:
-    return tuple(value.type.shape)
+    return _shape(value.type)
 
 
 def dtype_of(value: Value) -> DType:

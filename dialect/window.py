@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convoy.dialect.errors import require
+from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import Varies, capacity, described, least, varies
 from convoy.dialect.types import Array
 
 MAX_REACH = 2**20
@@ -33,7 +34,9 @@ class Window:
     def positions(self, extent: int) -> int:
         """How often the window fits an axis of this extent."""
         padded = self.before + extent + self.after
-        require(padded >= self.span, f"a window of {self.span} exceeds the padded extent {padded}")
+        if least(padded) < capacity(self.span):
+            refusal = Varies if varies(padded, self.span) else InvalidOp
+            raise refusal(f"a window of {self.span} exceeds the padded extent {described(padded)}")
         return (padded - self.span) // self.stride + 1
 
     def reach(self, positions: int) -> int:
@@ -51,6 +54,8 @@ def windows(
         f"needs {rank} strides, {rank} dilations and {2 * rank} pads",
     )
     steps = (*sizes, *strides, *dilations)
+    if varies(*steps, *pads):
+        raise Varies("a window's size, strides and pads cannot vary")
     require(min(steps, default=1) >= 1, "window sizes, strides and dilations must be positive")
     require(min(pads, default=0) >= 0, f"pads {tuple(pads)} must not be negative")
     require(

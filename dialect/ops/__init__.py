@@ -18,6 +18,7 @@ from convoy.dialect.ops.pool import Pool
 from convoy.dialect.ops.reduce import ArgReduce, Reduce
 from convoy.dialect.ops.resize import Resize
 from convoy.dialect.ops.selection import Nms, TopK
+from convoy.dialect.ops.sizes import Iota, Size
 
 __all__ = [
     "ArgReduce",
@@ -32,6 +33,7 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherND",
+    "Iota",
     "LayoutTransform",
     "MatMul",
     "Nms",
@@ -41,6 +43,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "SeparableConv",
+    "Size",
     "Slice",
     "TopK",
     "Transpose",

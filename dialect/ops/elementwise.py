@@ -18,7 +18,7 @@ def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     require(len({len(shape) for shape in shapes}) == 1, f"shapes {listed} differ in rank")
     extents = [set(column) - {1} for column in zip(*shapes, strict=True)]
     require(all(len(each) <= 1 for each in extents), f"shapes {listed} do not broadcast")
-    return tuple(min(each, default=1) for each in extents)
+    return tuple(next(iter(each), 1) for each in extents)
 
 
 @define("convoy.elementwise")

@@ -188,7 +188,7 @@ class Pad(Op):
         source = type_of(self.input)
         require(self.mode in PAD_MODES, f"mode {self.mode!r} is not one of {', '.join(PAD_MODES)}")
         require(len(self.pads) == 2 * source.rank, f"needs {2 * source.rank} pads")
-        require(min(self.pads, default=0) >= 0, f"pads {self.pads} must not be negative")
+        require(all(each >= 0 for each in self.pads), f"pads {self.pads} must not be negative")
         require(source.size or self.mode == "constant", f"cannot {self.mode}-pad an empty tensor")
         if self.value is not None:
             scalar = TensorType((), source.dtype)
