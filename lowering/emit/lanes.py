@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 from mlir.dialects import llvm, vector
 
-from convoy.dialect.types import BOOL
+from convoy.dialect.types import BOOL, DType
 from convoy.lowering.emit.value import Val, from_lanes, register_type
 
 # Elements at most this far apart are cheaper to load together than one by one.
 _MAX_GAP = 4
+_MAX_BYTE_GAP = 8
 _MAX_TRANSPOSED_SIDE = 16
 _SHUFFLE_UNIT_BYTES = 16  # Shuffles that stay within such a part of a register are the cheap ones.
 
@@ -89,15 +90,28 @@ def transposed(rows: Sequence[Val]) -> list[Val]:
     return current
 
 
-def covering_runs(offsets: Sequence[int]) -> list[range]:
+def covering_runs(offsets: Sequence[int], dtype: DType) -> list[range]:
     """Few stretches of memory that hold all the offsets, and reach no further than they do."""
     runs: list[range] = []
-    for offset in sorted(set(offsets)):
-        if runs and offset - runs[-1][-1] <= _MAX_GAP:
+    wanted, are_bytes = sorted(set(offsets)), dtype.itemsize == 1
+    for offset in wanted:
+        if runs and offset - runs[-1][-1] <= (_MAX_BYTE_GAP if are_bytes else _MAX_GAP):
             runs[-1] = range(runs[-1].start, offset + 1)
         else:
             runs.append(range(offset, offset + 1))
+    if are_bytes and sum(map(len, runs)) > len(wanted):
+        return [part for run in runs for part in _whole_loads(run)]
     return runs
+
+
+def _whole_loads(run: range) -> list[range]:
+    """A run of bytes in parts of one power of two, of which the last overlaps the one before.
+
+    LLVM picks from a vector of any other length byte by byte.
+    """
+    size = min(1 << len(run).bit_length() - 1, _SHUFFLE_UNIT_BYTES)
+    starts = (min(start, run.stop - size) for start in run[::size])
+    return [range(start, start + size) for start in starts]
 
 
 def consecutive_lanes(offsets: Sequence[int]) -> list[range]:

@@ -83,7 +83,7 @@ class Pointer:
             return permuted(window, places.value().to(I32) - first.value().to(I32))
         if at.has_vector_atom:
             return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
-        runs = covering_runs(at.spread)
+        runs = covering_runs(at.spread, self.dtype)
         pieces = [origin.load(vector_at(at.lane(0) + run.start, len(run))) for run in runs]
         return picked(pieces, runs, at.spread)
 

@@ -134,7 +134,7 @@ def _read_cost(access: Access, vector_bytes: int) -> float:
         return 6
     if offset.has_vector_atom:
         return 4 * offset.lanes
-    runs = covering_runs(offset.offsets)
+    runs = covering_runs(offset.offsets, access.dtype)
     loads = sum(_transfers(len(run), access, vector_bytes) for run in runs)
     return (
         loads if _is_plain(offset) else 2 * loads + _transfers(offset.lanes, access, vector_bytes)
