@@ -53,12 +53,13 @@ def resized(data: Value, frame: Frame, x: Span, y: Span, channels: str) -> Value
     `channels` is "rgb", "bgr", or "y" for grey. A grey frame always gives one channel.
     """
     across, down = _Taps.of(x), _Taps.of(y)
-    rows, positions = np.unique(down.places, return_inverse=True)
-    pixels = _pixels_of(data, frame, rows, channels)
-    if not (across.weights[1].any() or down.weights[1].any()):
-        return _take(pixels(across.places[0]), positions[0], 1)
-    narrow = across.blend(_ACROSS, 2, pixels)
-    return down._replace(places=positions).blend(_DOWN, 1, lambda at: _take(narrow, at, 1))
+
+    def row(places: Array) -> Value:
+        return across.blend(_ACROSS, 2, _pixels_of(data, frame, places, channels))
+
+    if across.weights[1].any() or down.weights[1].any():
+        return down.blend(_DOWN, 1, row)
+    return _pixels_of(data, frame, down.places[0], channels)(across.places[0])
 
 
 def _take(source: Value, places: Array, axis: int) -> Value:
