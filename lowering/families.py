@@ -14,6 +14,7 @@ from convoy.lowering.target import Target
 
 BACKENDS = {
     "cpu": "convoy.lowering.cpu.backend:CpuBackend",
+    "mcu": "convoy.lowering.mcu.backend:McuBackend",
     "cuda": "convoy.lowering.gpu.backend:GpuBackend",
 }
 """By name, so that a compile imports only the one that it needs."""

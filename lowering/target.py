@@ -13,8 +13,8 @@ from convoy.dialect.errors import ConvoyError
 from convoy.lowering.costs import Costs
 from convoy.lowering.executables import ToolFailed, run_zig
 
-Arch: TypeAlias = Literal["x86_64", "aarch64", "armv7"]
-IntegerDot: TypeAlias = Literal["pmaddwd", "vnni", "sdot", "widening"]
+Arch: TypeAlias = Literal["x86_64", "aarch64", "armv7", "thumbv7em", "thumbv7emhf"]
+IntegerDot: TypeAlias = Literal["pmaddwd", "vnni", "sdot", "widening", "smlad", "vmladav"]
 
 KIB = 1024
 
@@ -48,7 +48,14 @@ ARCHITECTURES: dict[Arch, Architecture] = {
         LINUX, "gnueabihf", 32, ("armv7l", "armv8l"), "generic", "-mcpu", ("vfp4",)
     ),
 }
-TRIPLES = {arch: f"{arch}-{row.system.triple}-{row.abi}" for arch, row in ARCHITECTURES.items()}
+BARE_METAL: dict[Arch, str] = {
+    "thumbv7em": "thumbv7em-none-eabi",
+    "thumbv7emhf": "thumbv7em-none-eabihf",
+}
+"""The triples of the microcontrollers' baseline, without and with floats passed in the FPU."""
+TRIPLES = {
+    arch: f"{arch}-{row.system.triple}-{row.abi}" for arch, row in ARCHITECTURES.items()
+} | BARE_METAL
 
 _X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _X86_V3 = (*_X86_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
@@ -92,12 +99,25 @@ _PTX_OF_SM = {
     120: 87,
 }
 CUDA_HOSTS: tuple[Arch, ...] = ("x86_64", "aarch64")
+# Each core's architecture, and the least that its FPU has: doubles are optional on all of them.
+_CORTEX_M = {
+    "cortex-m4": ("thumbv7em", "vfp4d16sp"),
+    "cortex-m7": ("thumbv7em", "fp-armv8d16sp"),
+    "cortex-m33": ("thumbv8m.main", "fp-armv8d16sp"),
+    "cortex-m55": ("thumbv8.1m.main", "mve.fp"),
+    "cortex-m85": ("thumbv8.1m.main", "mve.fp"),
+}
+FLOAT_ABIS = ("hard", "softfp", "soft")
+_OTHER_SYSTEMS = {"apple-": "macOS or iOS", "cyclone": "iOS", "swift": "iOS", "oryon-": "Windows"}
+"""By how a CPU's name starts, the system that it is sold with."""
 
 
 @dataclass(frozen=True)
 class CpuTarget:
     family: ClassVar[str] = "cpu"
     """Names the back end."""
+    is_bare_metal: ClassVar[bool] = False
+    """If so it has no threads and no cache to plan for, and little memory."""
 
     name: str
     arch: Arch
@@ -126,6 +146,14 @@ class CpuTarget:
     def key(self) -> str:
         """Targets with equal keys get the same kernels, so they can share measurements."""
         return f"{self.arch}/{self.cpu}/{8 * self.vector_bytes}/{self.integer_dot}"
+
+
+@dataclass(frozen=True)
+class McuTarget(CpuTarget):
+    """A microcontroller. Without Helium, its vectors are its 32-bit registers."""
+
+    family: ClassVar[str] = "mcu"
+    is_bare_metal: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -175,6 +203,24 @@ def resolve_target(name: str, host: str | None = None) -> Target:
     raise ConvoyError(f"host must be one of {', '.join(CUDA_HOSTS)}, not {host!r}")
 
 
+def with_float_abi(name: str, float_abi: object) -> str:
+    """A microcontroller's name ends in its float ABI, unless that is `hard`."""
+    if float_abi not in FLOAT_ABIS:
+        raise ConvoyError(f"float_abi must be one of {', '.join(FLOAT_ABIS)}, not {float_abi!r}")
+    if not isinstance(target := resolve_target(name), McuTarget):
+        raise ConvoyError(f"float_abi is for Cortex-M targets only, not for {name!r}")
+    full_name = target.cpu if float_abi == "hard" else f"{target.cpu}:{float_abi}"
+    if name not in (target.cpu, full_name):
+        raise ConvoyError(f"the target {name!r} has another float ABI than {float_abi!r}")
+    return full_name
+
+
+def system_remark(name: str) -> str:
+    """For a CPU whose name suggests another system than the one that its library is for."""
+    others = (system for start, system in _OTHER_SYSTEMS.items() if name.startswith(start))
+    return next((f"the library is for Linux on {name}, not for {each}" for each in others), "")
+
+
 def cpu_target(name: str) -> CpuTarget:
     if not isinstance(target := resolve_target(name), CpuTarget):
         raise ConvoyError(f"{name} is not a CPU")
@@ -205,14 +251,21 @@ def _resolve(name: str) -> Target:
     for sm, ptx in _PTX_OF_SM.items():
         if name == f"cuda:sm_{sm}":
             return CudaTarget(name, sm, ptx)
+    core, _, float_abi = name.partition(":")
+    if core in _CORTEX_M and (name == core or float_abi in FLOAT_ABIS[1:]):
+        return _mcu_target(name, core, float_abi or "hard")
+    if name.startswith("cortex-m"):
+        raise ConvoyError(
+            f"unknown target {name!r}: the microcontrollers are {', '.join(_CORTEX_M)}"
+        )
     if re.fullmatch(r"[a-z][a-z0-9_.-]*", name):
-        for arch in TRIPLES:
+        for arch in ARCHITECTURES:
             if described := _ask_clang(arch, name):
                 return _cpu_target(name, arch, *described)
     chips = ", ".join(f"cuda:sm_{sm}" for sm in _PTX_OF_SM)
     raise ConvoyError(
         f"unknown target {name!r}: use host, {', '.join(_GENERIC)}, "
-        f"an LLVM CPU name such as znver3 or cortex-a76, or {chips}"
+        f"an LLVM CPU name such as znver3, cortex-a76 or cortex-m4, or {chips}"
     )
 
 
@@ -256,6 +309,27 @@ def _host_cache_sizes() -> dict[int, int]:
         except (OSError, ValueError):
             continue
     return sizes
+
+
+def _mcu_target(name: str, core: str, float_abi: str) -> McuTarget:
+    version, fpu = _CORTEX_M[core]
+    features = frozenset(["dsp"] if float_abi == "soft" else ["dsp", fpu])
+    has_helium, is_hard = "mve.fp" in features, float_abi == "hard"
+    return McuTarget(
+        name=name,
+        arch="thumbv7emhf" if is_hard else "thumbv7em",
+        triple=f"{version}-none-eabi{'hf' * is_hard}",
+        cpu=core,
+        features=features,
+        vector_bytes=16 if has_helium else 4,
+        vector_registers=8 if has_helium or float_abi == "soft" else 32,
+        has_fma=fpu in features,
+        integer_dot="vmladav" if has_helium else "smlad",
+        # No cache is planned for. These bound the scratch that kernels take for their tiles.
+        l1_bytes=4 * KIB,
+        l2_bytes=16 * KIB,
+        pointer_bits=32,
+    )
 
 
 def _cpu_target(name: str, arch: Arch, cpu: str, features: frozenset[str]) -> CpuTarget:

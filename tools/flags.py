@@ -13,6 +13,7 @@ from pathlib import Path
 from convoy import api
 from convoy.dialect.errors import ConvoyError
 from convoy.lowering.precision import PRECISION_NAMES
+from convoy.lowering.target import FLOAT_ABIS
 from convoy.options import GOALS, Options
 from convoy.run.model import Model, load
 from convoy.toolchain.elf import is_elf
@@ -93,9 +94,10 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
     add(
         "--target",
         help="host (the default), x86-64-v2, -v3, -v4, aarch64, armv7, an LLVM CPU name, "
-        "or cuda:sm_XX",
+        "cortex-m4, -m7, -m33, -m55, -m85, or cuda:sm_XX",
     )
     add("--host", metavar="ARCH", help="the CPU beside a CUDA target: x86_64, or aarch64 (Jetson)")
+    add("--float-abi", choices=FLOAT_ABIS, help="for Cortex-M, as your firmware's (default: hard)")
     add_import_flags(group)
     add(
         "--frame",
@@ -116,6 +118,7 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
     add("--optimize", choices=GOALS, help="'size' keeps the packed weights small")
     if max_size:
         add("--max-size", metavar="MB", type=positive_number, help="the largest library to allow")
+    add("--max-arena", metavar="KB", type=positive_number, help="the largest arena to allow")
     add("--precision", choices=PRECISION_NAMES, help="of float convolutions and matmuls")
     add(
         "--load-pass-plugin",
@@ -131,7 +134,9 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("where to run").add_mutually_exclusive_group()
     group.add_argument(
-        "--simulate", action="store_true", help="Arm under qemu, CUDA on the PTX simulator"
+        "--simulate",
+        action="store_true",
+        help="Arm and Cortex-M under qemu, CUDA on the PTX simulator",
     )
     group.add_argument("--runner", metavar="COMMAND", help="a prefix such as 'ssh board'")
 

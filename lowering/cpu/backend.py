@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from convoy.dialect.attributes import annotation
 from convoy.dialect.errors import require
@@ -43,6 +44,7 @@ from convoy.lowering.memory.arena import MemoryPlan
 from convoy.lowering.memory.views import View
 from convoy.lowering.precision import SINGLE
 from convoy.lowering.program import ARENA_ALIGN, CpuProgram, Step
+from convoy.lowering.schedule.algorithm import Algorithm
 from convoy.lowering.schedule.choice import Candidate
 from convoy.lowering.schedule.workload import Workload
 from convoy.lowering.target import CpuTarget
@@ -50,8 +52,18 @@ from convoy.lowering.target import CpuTarget
 
 class CpuBackend(Backend[CpuModule]):
     kernels_pass, llvm_pass = "linalg-to-vector", "to-llvm"
-    algorithms = (Direct, Depthwise, Im2col, FewOutputs, Paired, Transposed, Winograd, HalfWinograd)
+    algorithms: ClassVar[tuple[type[Algorithm], ...]] = (
+        Direct,
+        Depthwise,
+        Im2col,
+        FewOutputs,
+        Paired,
+        Transposed,
+        Winograd,
+        HalfWinograd,
+    )
     alignment = ARENA_ALIGN
+    module_type = CpuModule
     target: CpuTarget
 
     def restated(self, workload: Workload) -> Workload | None:
@@ -95,7 +107,7 @@ class CpuBackend(Backend[CpuModule]):
     def module(self, graph: Graph, network: Network, chosen: Mapping[Node, Candidate]) -> CpuModule:
         network.inlined |= chained_results(network, chosen)
         network.inlined -= computed_factors(network, chosen)
-        return CpuModule(graph, network, self.target, chosen)
+        return self.module_type(graph, network, self.target, chosen)
 
     def emit_layer(self, module: CpuModule, node: Node) -> bool:
         if links := chain_ending_in(node, module.network, module.chosen):

@@ -17,6 +17,7 @@ from convoy.dialect.types import (
     I16,
     I32,
     U8,
+    U32,
     Array,
     DType,
     ceil_div,
@@ -24,7 +25,7 @@ from convoy.dialect.types import (
     round_up,
 )
 from convoy.lowering.emit.index import Index, vector_at
-from convoy.lowering.emit.value import Val, fma, intrinsic
+from convoy.lowering.emit.value import Val, constant, fma, intrinsic
 from convoy.lowering.precision import bfloat_slowdown
 from convoy.lowering.schedule.workload import Workload
 from convoy.lowering.target import CpuTarget
@@ -179,6 +180,29 @@ def _neon(name: str, total: Val, left: Val, right: Val) -> Val:
     return intrinsic(f"llvm.aarch64.neon.{name}", total.dtype, total.lanes, total, left, right)
 
 
+def split_bytes(four: Val) -> list[Val]:
+    """`sxtb16` or `uxtb16`: bytes 0 and 2 as the halves of one word, then bytes 1 and 3."""
+    name, word = f"llvm.arm.{'u' if four.dtype == U8 else 's'}xtb16", four.bits_as(U32)
+    return [intrinsic(name, I32, 1, each) for each in (word, word >> 8 | word << 24)]
+
+
+def _smlad(total: Val, inputs: Val, weights: Val) -> Val:
+    """Twice, since a word holds two halves. Bytes meet their inputs in the order 0, 2, 1, 3."""
+
+    def words(halves: Val) -> list[Val]:
+        return [halves.bits_as(I32).lane(each) for each in (0, 1)]
+
+    factors = split_bytes(weights) if weights.dtype == I8 else words(weights)
+    for pair in zip(words(inputs), factors, strict=True):
+        total = intrinsic("llvm.arm.smlad", I32, 1, *pair, total)
+    return total
+
+
+def _vmladav(total: Val, inputs: Val, weights: Val) -> Val:
+    plain = [constant(0, I32)] * 3  # Not unsigned, not subtracting and not exchanging lanes.
+    return intrinsic("llvm.arm.mve.vmldava", I32, 1, *plain, total, inputs, weights)
+
+
 class _Row(NamedTuple):
     is_on: Callable[[CpuTarget], bool]
     takes: Callable[[Workload], bool]
@@ -210,6 +234,10 @@ def _bytes(workload: Workload) -> bool:
     return workload.input_dtype in (I8, U8) and workload.weight_dtype == I8
 
 
+def _byte_weights(workload: Workload) -> bool:
+    return workload.weight_dtype == I8
+
+
 def _short_sums(workload: Workload) -> bool:
     is_proved = workload.accumulator == "i16" and workload.sum_bits <= 16
     return is_proved and workload.input_dtype in (I8, U8)
@@ -220,6 +248,7 @@ def _shorts(workload: Workload) -> bool:
 
 
 _X86, _ARM = _on("pmaddwd", "vnni"), _on("sdot", "widening")
+_CORTEX_M = _on("smlad", "vmladav")
 # A layer gets the first that fits. `vpmaddubsw` would be quick on 8 bits, but it saturates.
 INSTRUCTIONS = (
     _Row(_has("avx512bf16"), _floats_in("bf16"), Instruction(BF16, BF16, F32, 2, _vdpbf16ps)),
@@ -235,7 +264,7 @@ INSTRUCTIONS = (
         Instruction(F16, F16, F32, 1, _multiply_add, partial=F16),
     ),
     _Row(
-        lambda target: target.has_fma or _ARM(target),
+        lambda target: target.has_fma or _ARM(target) or _CORTEX_M(target),
         _floats,
         Instruction(F32, F32, F32, 1, _multiply_add),
     ),
@@ -249,6 +278,10 @@ INSTRUCTIONS = (
     _Row(_X86, _shorts, Instruction(I16, I16, I32, 2, _pmaddwd, temporaries=2)),
     _Row(lambda target: target.arch == "armv7", _shorts, Instruction(I16, I16, I32, 1, _vmlal)),
     _Row(_ARM, _shorts, Instruction(I16, I16, I32, 1, _multiply_add)),
+    _Row(_on("smlad"), _byte_weights, Instruction(I16, I8, I32, 4, _smlad)),
+    _Row(_on("smlad"), _shorts, Instruction(I16, I16, I32, 4, _smlad)),
+    _Row(_on("vmladav"), _bytes, Instruction(I8, I8, I32, 16, _vmladav)),
+    _Row(_on("vmladav"), _shorts, Instruction(I16, I16, I32, 8, _vmladav)),
 )
 
 

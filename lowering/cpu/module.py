@@ -13,13 +13,14 @@ from mlir.dialects import func, llvm, scf
 
 from convoy.dialect.attributes import annotate
 from convoy.dialect.errors import require
+from convoy.dialect.expr import Expr
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import BOOL, I32, I64, U8, DType, Shape, TensorType, round_up
 from convoy.lowering.cpu.translation import Batches
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import loop
-from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.index import Condition, Index
 from convoy.lowering.emit.memory import Pointer, Tensor
 from convoy.lowering.emit.value import Val, constant
 from convoy.lowering.kernels.kernel import Kernel
@@ -43,6 +44,8 @@ def fixed_argument_types() -> list[ir.Type]:
 
 
 class CpuKernel(Kernel):
+    scratch_alignment = ARENA_ALIGN
+
     def __init__(self, entry: ir.Block, target: CpuTarget) -> None:
         super().__init__(entry)
         self.target = target
@@ -98,6 +101,10 @@ class CpuKernel(Kernel):
             store.keep(key, json.dumps(fields).encode())
         return text
 
+    def apply(self, expr: Expr, arguments: Sequence[Val]) -> Val | None:
+        """A function in the target's own instructions, if those beat the common code."""
+        return None
+
     def units(self, count: int) -> Iterator[Index]:
         """Loop over this call's share of `count` independent units of work: a contiguous range.
 
@@ -112,7 +119,7 @@ class CpuKernel(Kernel):
         first, end = (Val(argument, I32) for argument in list(self.entry.arguments)[1:3])
         return Index.from_value(first, 0, count - 1), Index.from_value(end, 1, count)
 
-    def starts_afresh(self) -> Val:
+    def starts_afresh(self) -> Condition:
         """False if the scratch is as this thread's call for the units just before left it."""
         self.header_bytes = ARENA_ALIGN
         continues = Pointer(self.entry.arguments[0], U8).load(-ARENA_ALIGN).to(I32)
@@ -121,12 +128,14 @@ class CpuKernel(Kernel):
     def scratch(self, shape: Shape, dtype: DType) -> Tensor:
         """Uninitialised memory, private to the thread, that lasts for this call."""
         start = Pointer(self.entry.arguments[0], U8) + self.scratch_bytes
-        self.scratch_bytes += round_up(math.prod(shape) * dtype.itemsize, ARENA_ALIGN)
+        self.scratch_bytes += round_up(math.prod(shape) * dtype.itemsize, self.scratch_alignment)
         require(self.scratch_bytes < 2**31, "needs more scratch memory than the limit of 2 GiB")
         return Tensor.strided(start.as_type(dtype), shape)
 
 
 class CpuModule(KernelModule):
+    kernel_type = CpuKernel
+
     def __init__(
         self, graph: Graph, network: Network, target: CpuTarget, chosen: Mapping[Node, Candidate]
     ) -> None:
@@ -144,7 +153,7 @@ class CpuModule(KernelModule):
         with ir.InsertionPoint(self._body):
             function = func.FuncOp("kernel", (fixed_argument_types(), []))
         entry = function.add_entry_block()
-        kernel = CpuKernel(entry, self.target)
+        kernel = self.kernel_type(entry, self.target)
         with scope.body(entry, index_dtype(self.target)):
             yield kernel
             func.ReturnOp([])

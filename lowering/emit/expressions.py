@@ -152,10 +152,10 @@ _PRIMITIVES: dict[str, Callable[..., Val]] = {
     "where": select,
 }
 
-_QUANTIZED = {quantize_name(dtype): dtype for dtype in (I8, U8, I16, U16)}
+QUANTIZED = {quantize_name(dtype): dtype for dtype in (I8, U8, I16, U16)}
 
 
-TUNED = {"sigmoid", "silu", "mish", "gelu", "gelu_tanh", "hard_sigmoid", "leaky_relu", *_QUANTIZED}
+TUNED = {"sigmoid", "silu", "mish", "gelu", "gelu_tanh", "hard_sigmoid", "leaky_relu", *QUANTIZED}
 """The functions whose code is quicker than that of their definitions."""
 
 
@@ -183,8 +183,8 @@ def _shortcut(function: str, arguments: Sequence[Argument]) -> Val | None:
             return floats.clamp(fma(x, slope, offset), 0, 1)
         case ("leaky_relu", Val() as x, Const(slope)) if 0 < slope < 1:
             return larger(x * slope, x)
-        case (_, Val() as x, _, Const(zero_point)) if function in _QUANTIZED:
-            return _quantize(x, arguments[1], zero_point, _QUANTIZED[function])
+        case (_, Val() as x, _, Const(zero_point)) if function in QUANTIZED:
+            return quantized(x, arguments[1], zero_point, QUANTIZED[function])
     return None
 
 
@@ -198,7 +198,13 @@ def _constant_power(x: Val, exponent: float) -> Val | None:
     return result if exponent > 0 else 1 / result
 
 
-def _quantize(x: Val, scale: Argument, zero_point: float, dtype: DType) -> Val | None:
+def quantized(
+    x: Val,
+    scale: Argument,
+    zero_point: float,
+    dtype: DType,
+    clamp: Callable[[Val, float, float], Val] = lambda x, low, high: smaller(larger(x, low), high),
+) -> Val | None:
     """Clamp, then round and convert with one addition. NaN gives the lowest value."""
     low, high = lowest_of(dtype) - zero_point, highest_of(dtype) - zero_point
     if x.dtype != F32 or not low <= 0 <= high or zero_point != int(zero_point):
@@ -208,7 +214,7 @@ def _quantize(x: Val, scale: Argument, zero_point: float, dtype: DType) -> Val |
     elif scale.value != 1:
         x /= scale.value
     odd = int(zero_point) % 2  # In the addition, an odd zero point would turn the ties around.
-    shifted = smaller(larger(x, low), high) + (floats.ROUNDING_SHIFT + zero_point - odd)
+    shifted = clamp(x, low, high) + (floats.ROUNDING_SHIFT + zero_point - odd)
     narrow = floats.bits(shifted).to(dtype)
     exact_float = shifted - (floats.ROUNDING_SHIFT - odd)
     return replace(narrow + 1 if odd else narrow, exact_float=exact_float)

@@ -57,6 +57,13 @@ class CallWriter:
             base.type, base, [self.number(offset, "i64")], [_DYNAMIC], byte, None
         )
 
+    def merge(self, buffer: Buffer, into: Buffer) -> None:
+        """Give a buffer of the arena the memory of an earlier one, which is at least as large."""
+        own = self._bases[buffer]
+        own.replace_all_uses_with(self._bases[into])
+        own.owner.erase()
+        self._bases[buffer] = self._bases[into]
+
     def _base(self, buffer: Buffer) -> ir.Value:
         pointer = llvm.PointerType.get()
         if buffer.space in self._ports:

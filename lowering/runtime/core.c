@@ -3,8 +3,26 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "cpu_features.h"
 #include "plan.h"
+
+static void run_step(int32_t i, char *arena, const void *const *inputs, void *const *outputs) {
+  const struct step *step = &convoy_plan.steps[i];
+  if (step->units)
+    convoy_step(i, arena, arena + step->scratch_offset, inputs, outputs, 0, step->units);
+}
+
+#if __ARM_ARCH_PROFILE == 'M'
+/* Firmware is built for the one chip that it runs on. */
+int convoy_check_cpu(unsigned long hwcap __attribute__((unused))) { return CONVOY_OK; }
+
+const char *PUBLIC(error)(int status) { return convoy_status_message(status); }
+
+/* For a profiler, which has no context to leave its table in. */
+void PUBLIC(_run_step)(int32_t i, void *arena, const void *const *inputs, void *const *outputs) {
+  run_step(i, arena, inputs, outputs);
+}
+#else
+#include "cpu_features.h"
 
 #define FEATURE_COUNT (sizeof FEATURES / sizeof *FEATURES)
 #define CPU_COMPLAINT "this CPU lacks instructions that the library was compiled for:"
@@ -37,6 +55,13 @@ int convoy_check_cpu(unsigned long hwcap) {
   return verdict == SUPPORTED ? CONVOY_OK : CONVOY_UNSUPPORTED_CPU;
 }
 
+const char *PUBLIC(error)(int status) {
+  if (status == CONVOY_UNSUPPORTED_CPU && atomic_load(&cpu_verdict) == UNSUPPORTED)
+    return cpu_complaint;
+  return convoy_status_message(status);
+}
+#endif
+
 static int are_usable(const void *const *buffers, const uint8_t *alignments, int32_t count) {
   for (int32_t i = 0; i < count; i++) {
     if (!buffers) return 0;
@@ -60,18 +85,10 @@ int PUBLIC(run_in)(void *arena, const void *const *inputs, void *const *outputs)
   if (status == CONVOY_OK) status = convoy_check_cpu(0);
   *arena_status(arena) = CONVOY_OK;
   for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
-    const struct step *step = &convoy_plan.steps[i];
-    if (step->units == 0) continue;
-    convoy_step(i, arena, (char *)arena + step->scratch_offset, inputs, outputs, 0, step->units);
+    run_step(i, arena, inputs, outputs);
     status = *arena_status(arena);
   }
   return status;
 }
 
 const char *PUBLIC(signature)(void) { return convoy_signature; }
-
-const char *PUBLIC(error)(int status) {
-  if (status == CONVOY_UNSUPPORTED_CPU && atomic_load(&cpu_verdict) == UNSUPPORTED)
-    return cpu_complaint;
-  return convoy_status_message(status);
-}

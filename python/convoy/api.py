@@ -44,6 +44,7 @@ def compile(source: Source, **options: Any) -> Model:
     Keywords:
         target: "host", "x86-64-v3", "aarch64", "armv7", an LLVM CPU name, "cuda:sm_80", ...
         host: For CUDA: the CPU beside the GPU, "x86_64" or "aarch64"; by default, this one.
+        float_abi: For Cortex-M: "hard" (the default), "softfp", or "soft" to use no FPU.
         example_inputs: For a PyTorch module, arguments to trace it with, as in `(x,)`.
         input_shapes: Shapes by input name, which bind symbolic dimensions.
         io_layout: The layout of the 4-D inputs and outputs, such as "NHWC".
@@ -60,6 +61,7 @@ def compile(source: Source, **options: Any) -> Model:
         config: Settings for single layers.
         optimize: "speed", or "size" to keep the packed weights small.
         max_size: The largest library to allow, in MB. The room goes to the layers that gain most.
+        max_arena: The largest arena to allow, in KB of 1000 bytes.
         precision: Of float layers: "f32", "bf16", "f16", "tf32", or "fast" for the target's best.
         abi: "onnx-mlir" gives a saved library onnx-mlir's runtime API beside Convoy's own.
         pipeline: A `convoy.Pipeline` to run in place of the default passes.
@@ -157,12 +159,15 @@ def lower(graph: Graph, options: Options, level: Level = Level.LLVM) -> None:
 
 def program_of(graph: Graph, options: Options) -> tuple[Program, Signature]:
     """What the linker takes. The graph does not change."""
+    from convoy.lowering.memory.limit import require_arena_within
     from convoy.lowering.stages import take_program
 
     copy = graph.clone()
     lower(copy, options)
     with _naming_the_file(copy):
         program = take_program(copy)
+        if options.max_arena is not None:
+            require_arena_within(program, options.max_arena)
     return program, signature_of(copy, options.resolved_target, program.arena_bytes)
 
 

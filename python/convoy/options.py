@@ -19,7 +19,7 @@ from convoy.common.files import PathLike, as_path
 from convoy.dialect.errors import ConvoyError
 from convoy.importers.stamps import saved_settings
 from convoy.lowering.precision import precision_on
-from convoy.lowering.target import Target, resolve_target
+from convoy.lowering.target import BARE_METAL, Target, resolve_target, with_float_abi
 from convoy.passes.frames.options import Detections, Frame
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Options:
 
     target: str = "host"
     host: str | None = None
+    float_abi: str | None = None
     example_inputs: object = None
     input_shapes: Mapping[str, Sequence[int]] | None = None
     io_layout: str | None = None
@@ -52,6 +53,7 @@ class Options:
     config: PathLike | Mapping[str, Any] | None = None
     optimize: str = "speed"
     max_size: float | None = None
+    max_arena: float | None = None
     precision: str = "f32"
     abi: str = "convoy"
     pipeline: Pipeline | None = None
@@ -65,10 +67,16 @@ class Options:
                 raise ConvoyError(f"{name} must be a name, not {value!r}")
         _check_choice("abi", self.abi, ABIS)
         _check_choice("optimize", self.optimize, GOALS)
+        if self.float_abi is not None:
+            self._set("target", with_float_abi(self.target, self.float_abi))
+        if self.abi != "convoy" and self.resolved_target.arch in BARE_METAL:
+            raise ConvoyError(f"the abi {self.abi!r} needs a heap, which {self.target} lacks")
         self._set("precision", precision_on(self.resolved_target, self.precision).name)
         self._set("threads", checked_threads(self.threads))
         if self.max_size is not None:
-            self._set("max_size", _checked_size(self.max_size))
+            self._set("max_size", _checked_size("max_size", self.max_size, "MB"))
+        if self.max_arena is not None:
+            self._set("max_arena", _checked_size("max_arena", self.max_arena, "KB"))
         if self.max_detections is not None:
             self._set("max_detections", _count("max_detections", self.max_detections, 2**31 - 1))
         if self.input_shapes is not None:
@@ -129,10 +137,10 @@ def _count(name: str, value: Any, limit: int) -> int:
     raise ConvoyError(f"{name} must be a whole number from 1 to {limit}, not {value!r}")
 
 
-def _checked_size(size: object) -> float:
+def _checked_size(name: str, size: object, unit: str) -> float:
     if isinstance(size, numbers.Real) and not isinstance(size, bool) and 0 < float(size) < math.inf:
         return float(size)
-    raise ConvoyError(f"max_size must be a positive number of MB, not {size!r}")
+    raise ConvoyError(f"{name} must be a positive number of {unit}, not {size!r}")
 
 
 def _check_choice(name: str, value: object, choices: Collection[str]) -> None:

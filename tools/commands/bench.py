@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from convoy.common.cores import available_cores
 from convoy.devices import Device, StepTime, open_device
+from convoy.devices.base import as_instructions
 from convoy.devices.scaling import THREAD_COUNTS, Scaling, estimate_scaling
 from convoy.lowering.target import cpu_target
 from convoy.run.model import Model
@@ -43,6 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     model = flags.load_or_compile(arguments)
     inputs = read_inputs(arguments.inputs, model.signature) or sample_inputs(model.signature)
     with open_device(model, simulate=arguments.simulate, runner=arguments.runner) as device:
+        if device.counts_instructions:
+            _count_instructions(device, inputs, by_step=arguments.profile)
+            return SUCCESS
         if device.is_simulated:
             device.run(inputs)
             print("The model ran. A simulator's speed says nothing of a device's: none is given.")
@@ -75,6 +79,27 @@ def describe_latency(times: Sequence[float], local_model: Model | None) -> str:
     if local_model is None or local_model.signature.is_cuda:
         return text
     return f"{text} on {local_model.threads} thread{'s' * (local_model.threads > 1)}"
+
+
+def _count_instructions(device: Device, inputs: Mapping[str, Array], *, by_step: bool) -> None:
+    total = as_instructions(device.time(inputs, 1)[0])
+    if by_step:
+        rows = [
+            [
+                str(number),
+                f"{(count := as_instructions(step.seconds)):,}",
+                f"{count / total:.1%}",
+                f"{2 * count / step.flops:.2f}" if step.flops else "-",
+                step.algorithm,
+                ", ".join(step.layers),
+            ]
+            for number, step in enumerate(device.profile(inputs, 1))
+        ]
+        heads = "step", "instructions", "share", "per MAC", "algorithm", "layers"
+        print_table(heads, rows, ">>>><<")
+        print()
+    print(f"{total:,} instructions")
+    print("This counts instructions under qemu, not cycles: on a chip many take more than one.")
 
 
 def _print_scaling(scaling: Scaling, real_threads: int) -> None:

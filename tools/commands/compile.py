@@ -10,8 +10,10 @@ from pathlib import Path
 from convoy import api
 from convoy.common.files import write_atomically
 from convoy.common.units import format_bytes
+from convoy.lowering.target import system_remark
 from convoy.options import ABIS, Options
 from convoy.run.model import check_output_path
+from convoy.toolchain.library import Library, require_savable
 from convoy.tools import flags
 from convoy.tools.terminal import SUCCESS, printable, progress
 
@@ -45,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.emit:
         _emit(source, options, arguments.emit, None if output == Path("-") else output)
         return SUCCESS
-    check_output_path(output)
+    target = options.resolved_target
+    require_savable(check_output_path(output), target.name, target.arch)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     model = flags.compile_with_progress(source, options)
     model.save(output)
@@ -55,7 +58,23 @@ def run(arguments: argparse.Namespace) -> int:
         count = len(model._library.steps)
         report += f"; {count} {'launch' if count == 1 else 'launches'}"
     print(printable(report))
+    if model.signature.is_bare_metal:
+        print(_footprint(model._library))
+    if remark := system_remark(target.name):
+        print(f"note: {remark}")
     return SUCCESS
+
+
+def _footprint(library: Library) -> str:
+    signature, flash, weights = library.signature, library.elf.loaded_bytes, library.weight_bytes
+    arena, stack = signature.arena_bytes, signature.stack_bytes or 0
+    ports = sum(each.nbytes for each in signature.inputs + signature.output_buffers)
+    return (
+        f"flash {format_bytes(flash)}: "
+        f"weights {format_bytes(weights)}, code {format_bytes(flash - weights)}\n"
+        f"RAM {format_bytes(arena + stack + ports)}: arena {format_bytes(arena)}, "
+        f"stack {format_bytes(stack)}, inputs and outputs {format_bytes(ports)}"
+    )
 
 
 def _emit(source: Path, options: Options, stage: str, output: Path | None) -> None:

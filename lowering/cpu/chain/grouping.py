@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from convoy.dialect.op import Op, producer
@@ -28,7 +28,7 @@ _NEARLY_FITS = 2  # Up to so many caches, a chain saves one thread too little to
 _MIN_WIDTH = 18  # Narrower rows leave the register tiles part empty.
 
 
-class _Staged(NamedTuple):
+class Staged(NamedTuple):
     """An op that will run as a stage."""
 
     op: Op
@@ -53,19 +53,23 @@ class _Staged(NamedTuple):
 
 
 def inlined_on_cpu(
-    ops: Sequence[Op], chosen: Mapping[Value, Candidate], target: CpuTarget
+    ops: Sequence[Op],
+    chosen: Mapping[Value, Candidate],
+    target: CpuTarget,
+    chains: Callable[[Iterable[Staged]], Iterable[Sequence[Staged]]] | None = None,
 ) -> set[Value]:
+    """`chains` groups the layers, for a target whose aim is not to stay in the cache."""
     staged = {op.result: each for op in ops if (each := _staged(op, chosen.get(op.result)))}
     free = (op for op in ops if op.result not in staged)
     inlined = inlined_with_rows(free, functools.partial(pays_as_band, target))
-    for first, *others in _chains(staged.values(), target):
+    for first, *others in chains(staged.values()) if chains else _chains(staged.values(), target):
         inlined.update(each.input for each in [first] * _computes_its_input(first) + others)
     return inlined
 
 
-def _staged(op: Op, choice: Candidate | None) -> _Staged | None:
+def _staged(op: Op, choice: Candidate | None) -> Staged | None:
     if not isinstance(op, Pool) or len(op.window) < 3:
-        return choice and _Staged(op, choice.algorithm.geometry, choice)
+        return choice and Staged(op, choice.algorithm.geometry, choice)
     *leading, rows, columns, last = op.windows
     *batch, height, width, channels = shape_of(op.input)
     sizes = math.prod(batch), height, width, channels, channels, channels
@@ -73,20 +77,26 @@ def _staged(op: Op, choice: Candidate | None) -> _Staged | None:
     is_plain = (
         all(window == Window() for window in (*leading, last)) and rows.size * columns.size > 1
     )
-    return _Staged(op, geometry) if is_plain and has_a_stage(geometry, dtype_of(op.input)) else None
+    return Staged(op, geometry) if is_plain and has_a_stage(geometry, dtype_of(op.input)) else None
 
 
-def _chains(layers: Iterable[_Staged], target: CpuTarget) -> list[list[_Staged]]:
-    runs: dict[Value, list[_Staged]] = {}
+def _chains(layers: Iterable[Staged], target: CpuTarget) -> list[list[Staged]]:
+    runs = runs_of(layers, lambda layer: _pays(layer, target))
+    return [chain for run in runs for chain in _cut(run, target)]
+
+
+def runs_of(layers: Iterable[Staged], may_follow: Callable[[Staged], bool]) -> list[list[Staged]]:
+    """The longest rows of layers that could hand their rows on."""
+    runs: dict[Value, list[Staged]] = {}
     for layer in layers:
         before = runs.get(layer.input)
-        joins = before is not None and _can_join(before[-1], layer) and _pays(layer, target)
+        joins = before is not None and _can_join(before[-1], layer) and may_follow(layer)
         run = runs[layer.op.result] = runs.pop(layer.input) if joins else []
         run.append(layer)
-    return [chain for run in runs.values() for chain in _cut(run, target)]
+    return list(runs.values())
 
 
-def _cut(run: list[_Staged], target: CpuTarget) -> Iterator[list[_Staged]]:
+def _cut(run: list[Staged], target: CpuTarget) -> Iterator[list[Staged]]:
     """Take the longest chains that fit the cache, and end each at its smallest tensor."""
     while run:
         weights = itertools.accumulate(weight_bytes(layer.choice) for layer in run[:_MAX_LAYERS])
@@ -97,12 +107,12 @@ def _cut(run: list[_Staged], target: CpuTarget) -> Iterator[list[_Staged]]:
         run = run[length:]
 
 
-def _can_join(first: _Staged, second: _Staged) -> bool:
+def _can_join(first: Staged, second: Staged) -> bool:
     rows_agree = first.has_image_rows and second.has_image_rows
     return works_by_rows(first.choice) and rows_agree and only_feeds(first.op.result, second.op)
 
 
-def _pays(layer: _Staged, target: CpuTarget) -> bool:
+def _pays(layer: Staged, target: CpuTarget) -> bool:
     g = layer.geometry
     is_large = layer.input_bytes > target.l2_bytes * _MIN_SHARE_OF_CACHE
     # Each thread computes the rows that its first window shares with its neighbour's last.
@@ -112,7 +122,7 @@ def _pays(layer: _Staged, target: CpuTarget) -> bool:
     return is_large and g.width >= _MIN_WIDTH and g.in_channels > 4
 
 
-def _computes_its_input(layer: _Staged) -> bool:
+def _computes_its_input(layer: Staged) -> bool:
     """Whether the op before a chain is better done while the chain copies its rows in."""
     op = producer(layer.input)
     if op is None or is_view(op) or not only_feeds(layer.input, layer.op):

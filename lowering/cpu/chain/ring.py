@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import HALVES, I32, DType
+from convoy.dialect.types import HALVES, I32, DType, round_up
 from convoy.lowering.cpu.conv.stage import Stage
 from convoy.lowering.cpu.conv.tile import CACHE_LINE, staggered
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import loop, only_if, tiles, vectors
-from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.index import Condition, Index
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val, constant
 
@@ -22,7 +22,12 @@ class Ring:
     until the stage has moved past it."""
 
     def __init__(
-        self, kernel: CpuKernel, stage: Stage, geometry: ConvGeometry, dtype: DType, afresh: Val
+        self,
+        kernel: CpuKernel,
+        stage: Stage,
+        geometry: ConvGeometry,
+        dtype: DType,
+        afresh: Condition,
     ) -> None:
         feed = self.feed = stage.feed
         self.geometry, self._dtype = geometry, dtype
@@ -32,6 +37,8 @@ class Ring:
         width, channels = max(feed.width, feed.left + geometry.width), geometry.in_channels
         self.row_size = width * channels
         pitch, slack = staggered(self.row_size, feed.dtype), CACHE_LINE // feed.dtype.itemsize
+        if kernel.target.is_bare_metal:
+            pitch, slack = round_up(self.row_size, 4), self.lanes
         self.memory = kernel.scratch((self.slots * pitch + slack,), feed.dtype).pointer
         column_step, channel_step = (1, width) if feed.planar else (channels, 1)
 

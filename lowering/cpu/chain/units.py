@@ -71,7 +71,7 @@ class Grid:
     def count(self) -> int:
         return self.images * self._image_units
 
-    def pieces(self, kernel: CpuKernel, afresh: Val) -> Iterator[Piece]:
+    def pieces(self, kernel: CpuKernel, afresh: Condition) -> Iterator[Piece]:
         first, end = kernel.unit_range(self.count)
         strips = self.strips
         most = strips.most if strips.long_steps else strips.fewest

@@ -20,6 +20,8 @@ _ROW = 16  # The bytes that one shuffle can pick from.
 
 
 class CpuElements(Elements):
+    kernel: CpuKernel
+
     def __init__(self, kernel: CpuKernel, placement: Placement) -> None:
         super().__init__(kernel, placement)
         self.target = kernel.target
@@ -30,7 +32,8 @@ class CpuElements(Elements):
         native = NATIVE_CASTS.get((expr, arguments[0].dtype))
         if native is not None and not self._halves.isdisjoint((native, arguments[0].dtype)):
             return arguments[0].to(native)
-        return super().apply(expr, arguments)
+        own = self.kernel.apply(expr, arguments)
+        return super().apply(expr, arguments) if own is None else own
 
     def look_up_byte(self, table: Source, index: Index) -> Val:
         features, lanes = self.target.features, index.lanes

@@ -75,7 +75,7 @@ def _natural_lanes(probe: Probe, space: Space, target: CpuTarget) -> int:
     is_movement = not space.taps and not space.finish.instructions
     is_short = space.step.instructions + space.finish.instructions <= 2
     fills = is_movement or space.finish.looks_up_bytes or (len(sizes) == 1 and is_short)
-    return target.vector_bytes // (min(sizes) if fills else max(min(sizes), 4))
+    return ceil_div(target.vector_bytes, min(sizes) if fills else max(min(sizes), 4))
 
 
 def _row_axis(space: Space, tiling: Tiling) -> Axis | None:

@@ -2,6 +2,7 @@
 
 from convoy.devices.base import Device, StepTime
 from convoy.devices.board import open_board, open_emulator
+from convoy.devices.cortex_m import CortexMEmulator
 from convoy.devices.local import CudaSimulator, ThisProcess
 from convoy.dialect.errors import ConvoyError
 from convoy.run.model import Model
@@ -11,6 +12,12 @@ __all__ = ["Device", "StepTime", "open_device"]
 
 def open_device(model: Model, *, simulate: bool = False, runner: str | None = None) -> Device:
     """`runner` is a command prefix, such as `ssh HOST`. Close the device, or use `with`."""
+    if model.signature.is_bare_metal:
+        if simulate and runner is None:
+            return CortexMEmulator(model)
+        raise ConvoyError(
+            f"a library for {model.signature.target} runs only in your firmware, or with --simulate"
+        )
     if runner is None and not simulate:
         return ThisProcess(model)
     if runner is None:

@@ -25,9 +25,16 @@ class StepTime(StepNote):
     seconds: float
 
 
+def as_instructions(seconds: float) -> int:
+    """A time of a device that `counts_instructions`."""
+    return round(seconds * 1e9)
+
+
 class Device(ABC):
     is_simulated = False
     """If so, its times say nothing of the real machine's."""
+    counts_instructions = False
+    """If so, its clock takes exactly a nanosecond for each."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

@@ -15,7 +15,7 @@ from convoy.run.device_arrays import array_at, is_on_device
 from convoy.run.native import NativeLibrary
 from convoy.run.on_device import DeviceRunner
 from convoy.toolchain.header import header_path
-from convoy.toolchain.library import Library
+from convoy.toolchain.library import Library, read_archive
 from convoy.toolchain.signature import Signature
 
 if TYPE_CHECKING:
@@ -89,15 +89,14 @@ class Model:
 
 
 def load(path: PathLike, *, threads: int | None = None) -> Model:
-    """Open a saved `.so`. The model keeps a copy, so the file is then free to change."""
+    """Open a saved `.so`, or a microcontroller's `.a`. The file is then free to change."""
     from convoy.options import checked_threads  # A pack has this file, but only numpy beside it.
 
     threads = checked_threads(threads)
     try:
         with as_path(path, "the library").open("rb") as file:
-            if file.peek(8).startswith(b"!<arch>\n"):
-                raise ConvoyError("it is an archive, for a C linker; compile the model to .so")
-            return Model(Library(file), threads)
+            is_archive = file.peek(8).startswith(b"!<arch>\n")
+            return Model(read_archive(file) if is_archive else Library(file), threads)
     except OSError as error:
         raise ConvoyError(f"cannot load {path}: {error.strerror or error}") from None
     except ConvoyError as error:

@@ -6,7 +6,7 @@ from functools import cache
 from convoy.common import cache as disk_cache
 from convoy.common.files import scratch_directory
 from convoy.lowering.executables import package_directory, run_llvm, run_zig
-from convoy.lowering.target import Arch
+from convoy.lowering.target import BARE_METAL, Arch
 from convoy.toolchain.clang import RUNTIME_DIRECTORY, compile_c
 from convoy.toolchain.elf import Elf
 
@@ -17,6 +17,8 @@ _ZIG_MACHINES: dict[Arch, tuple[str, ...]] = {
     "x86_64": ("-target", "x86_64-linux-gnu", "-mcpu=x86_64"),
     "aarch64": ("-target", "aarch64-linux-gnu", "-mcpu=generic"),
     "armv7": ("-target", "arm-linux-gnueabihf", "-mcpu=generic+v7a+vfp3d16-neon-d32"),
+    "thumbv7em": ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
+    "thumbv7emhf": ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"),
 }
 
 
@@ -34,7 +36,8 @@ def builtins_for(objects: Iterable[bytes], arch: Arch, provided: Iterable[str]) 
 @cache
 def _compiler_rt(arch: Arch) -> bytes:
     """zig ships compiler-rt as source. Building it takes seconds, once for each architecture."""
-    flags = ["-OReleaseSmall", "-fPIC", "-ffunction-sections", "-fdata-sections"]
+    addressing = "-fno-PIC" if arch in BARE_METAL else "-fPIC"
+    flags = ["-OReleaseSmall", addressing, "-ffunction-sections", "-fdata-sections"]
     flags += ["-fno-unwind-tables", *_ZIG_MACHINES[arch]]
 
     def build() -> bytes:

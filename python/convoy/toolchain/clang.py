@@ -7,7 +7,7 @@ import convoy.lowering.runtime
 from convoy.common import cache as disk_cache
 from convoy.common.files import scratch_directory
 from convoy.lowering.executables import package_directory, run_zig
-from convoy.lowering.target import TRIPLES, Arch
+from convoy.lowering.target import BARE_METAL, TRIPLES, Arch
 from convoy.toolchain.exports import PLACEHOLDER
 from convoy.toolchain.status import MESSAGES, Status
 
@@ -24,6 +24,8 @@ _BASELINE_FLAGS: dict[Arch, tuple[str, ...]] = {
     "x86_64": ("-march=x86-64",),
     "aarch64": ("-march=armv8-a", "-mno-outline-atomics"),
     "armv7": ("-march=armv7-a", "-mfpu=vfpv3-d16", "-marm"),
+    "thumbv7em": ("-ffreestanding", "-fno-PIC", "-Os"),
+    "thumbv7emhf": ("-ffreestanding", "-fno-PIC", "-Os", "-mfpu=fpv4-sp-d16"),
 }
 _HEADER_FAMILY: dict[Arch, str] = {"x86_64": "x86", "aarch64": "aarch64", "armv7": "arm"}
 
@@ -52,7 +54,10 @@ def compile_c(source: Path, arch: Arch, *flags: str) -> bytes:
 
 def system_includes(arch: Arch) -> list[str]:
     """The flags with which clang finds its own headers, glibc's and Linux's."""
-    library, family = package_directory("ziglang") / "lib", _HEADER_FAMILY[arch]
+    library = package_directory("ziglang") / "lib"
+    if arch in BARE_METAL:
+        return ["-nostdinc", f"-isystem{library / 'include'}"]
+    family = _HEADER_FAMILY[arch]
     libc = (f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any")
     folders = [library / "include", *(library / "libc" / "include" / name for name in libc)]
     return ["-nostdinc", *(f"-isystem{folder}" for folder in folders)]

@@ -14,6 +14,7 @@ from convoy.lowering.cpu.translation import handing_over
 from convoy.lowering.executables import run_llvm
 from convoy.lowering.memo import current_store, remembered
 from convoy.lowering.target import ARCHITECTURES, CpuTarget
+from convoy.toolchain.helium import with_fences
 
 Output: TypeAlias = Literal["llvm", "asm", "obj"]
 
@@ -24,6 +25,7 @@ OPT_PASSES = (
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion),"
     "early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg)"
 )
+_BARE_METAL_FLAGS = ("-relocation-model=static", "-meabi=gnu", "-stack-size-section")
 
 
 class _Compiler:
@@ -77,7 +79,7 @@ def program_text(modules: Sequence[str], target: CpuTarget, output: Literal["llv
 
 def _translate(module: str, target: CpuTarget, output: Output) -> bytes:
     target = target.for_code([module])
-    machine = _machine_flags(target)
+    machine, has_helium = _machine_flags(target), "mve.fp" in target.features
     with scratch_directory() as scratch:
         (scratch / "attributes.csv").write_text(_function_attributes(module, target))
         optimised = run_llvm(
@@ -85,14 +87,17 @@ def _translate(module: str, target: CpuTarget, output: Output) -> bytes:
             *machine,
             f"-passes=forceattrs,{OPT_PASSES}",
             "-forceattrs-csv-path=attributes.csv",
-            *(["-S"] if output == "llvm" else []),
+            *(["-S"] if output == "llvm" or has_helium else []),
             stdin=module.encode(),
             cwd=scratch,
         )
+    if has_helium:
+        optimised = with_fences(optimised.decode()).encode()
     if output == "llvm":
         return optimised
     # By default llc fuses `llvm.fmuladd`, and never a multiply and an add that were kept apart.
-    flags = ["-O3", "-relocation-model=pic", "-function-sections", f"-filetype={output}"]
+    flags = ["-O3", "-function-sections", f"-filetype={output}"]
+    flags += _BARE_METAL_FLAGS if target.is_bare_metal else ["-relocation-model=pic"]
     if target.arch == "x86_64":
         # A tile has no register to spare for hoisted constants, nor for reassociated sums.
         flags += ["-disable-machine-licm", "-x86-machine-combiner=false"]
@@ -112,8 +117,11 @@ def _machine_flags(target: CpuTarget) -> list[str]:
         features.append("-prefer-256-bit")
     if "avx2" in target.features:
         features.append("+prfchw")  # Haswell, which lacks it, ignores the instruction.
-    baseline = ARCHITECTURES[target.arch].baseline
-    return [f"-mtriple={target.triple}", f"-mcpu={baseline}", f"-mattr={','.join(features)}"]
+    if target.is_bare_metal:  # The chip is known, but LLVM would assume its largest FPU.
+        cpu, features = target.cpu, ["-fpregs", "-fp64", *features]
+    else:
+        cpu = ARCHITECTURES[target.arch].baseline
+    return [f"-mtriple={target.triple}", f"-mcpu={cpu}", f"-mattr={','.join(features)}"]
 
 
 def _function_attributes(module: str, target: CpuTarget) -> str:

@@ -25,13 +25,13 @@ LIBC_IMPORTS = (
 def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Library:
     kernels = compile_modules(program.modules, target)
     arch, target = target.arch, target.for_code(program.modules)
-    if program.arena_bytes + program.weights.size >= 1 << (target.pointer_bits - 1):
-        raise ConvoyError(f"the model needs more memory than {target.name} can address")
+    require_addressable(program, target)
     signature = replace(signature, features=tuple(sorted(target.features)))
-    notes = [StepNote(s.layers, s.algorithm, s.flops, units=s.units) for s in program.steps]
+    notes = step_notes(program)
+    checked = sum(1 << FEATURES[arch].index(name) for name in target.features)
     core = [
         *kernels,
-        describing_object(arch, signature, notes, _tables(program, signature, target)),
+        describing_object(arch, signature, notes, plan_tables(program, signature, checked)),
         compile_c(RUNTIME_DIRECTORY / "core.c", arch, "-ffreestanding"),
     ]
     core += builtins_for(core, arch, provided=[WEIGHTS_SYMBOL])
@@ -39,9 +39,17 @@ def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Li
     return link_library(arch, Objects(tuple(core), tuple(hosted)), program.weights, LIBC_IMPORTS)
 
 
-def _tables(program: CpuProgram, signature: Signature, target: CpuTarget) -> dict[str, bytes]:
-    """The data that runtime/plan.h declares."""
-    features = sum(1 << FEATURES[target.arch].index(name) for name in target.features)
+def require_addressable(program: CpuProgram, target: CpuTarget) -> None:
+    if program.arena_bytes + program.weights.size >= 1 << (target.pointer_bits - 1):
+        raise ConvoyError(f"the model needs more memory than {target.name} can address")
+
+
+def step_notes(program: CpuProgram) -> list[StepNote]:
+    return [StepNote(s.layers, s.algorithm, s.flops, units=s.units) for s in program.steps]
+
+
+def plan_tables(program: CpuProgram, signature: Signature, features: int) -> dict[str, bytes]:
+    """The data that runtime/plan.h declares. `features` has a bit for each one to check for."""
     sizes = (program.arena_bytes, program.scratch_bytes)
     counts = (len(program.steps), len(signature.inputs), len(signature.output_buffers))
     plan = struct.pack("<2QI3i", *sizes, features, *counts)

@@ -10,6 +10,7 @@ from convoy.dialect.errors import ConvoyError
 
 MAGIC = b"\x7fELF"
 _NO_BITS = 8
+_ALLOCATED = 2
 
 
 class Section(NamedTuple):
@@ -57,6 +58,12 @@ class Elf:
 
     def section(self, name: str) -> Section | None:
         return self._by_name.get(name)
+
+    @property
+    def loaded_bytes(self) -> int:
+        """Of the sections whose contents a program holds in memory."""
+        loaded = (each for each in self._sections if each.flags & _ALLOCATED)
+        return sum(each.size for each in loaded if each.kind != _NO_BITS)
 
     def read(self, name: str) -> bytes | None:
         found = self.section(name)

@@ -32,7 +32,8 @@ def prefix_for(stem: str) -> str:
 
 
 def _prefixed(library: Elf) -> set[str]:
-    return {name for name in library.defined(".dynsym") if not is_onnx_mlir_name(name)}
+    table = ".dynsym" if library.section(".dynsym") else ".symtab"
+    return {name for name in library.defined(table) if not is_onnx_mlir_name(name)}
 
 
 def find_prefix(library: Elf) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+from convoy.toolchain.bare_metal import link_bare_metal
 from convoy.toolchain.codegen import compiling_ahead, program_text
 from convoy.toolchain.cpu import link_cpu
 from convoy.toolchain.cuda import link_cuda
@@ -20,14 +21,12 @@ class Toolchain(NamedTuple):
     """Around a lowering that no pass interrupts and its link, which may then start early."""
 
 
+_LLVM_LISTINGS: Mapping[str, Callable[[Any, Any], str]] = {
+    "llvm": lambda program, target: program_text(program.modules, target, "llvm"),
+    "asm": lambda program, target: program_text(program.modules, target, "asm"),
+}
 TOOLCHAINS = {
-    "cpu": Toolchain(
-        link_cpu,
-        {
-            "llvm": lambda program, target: program_text(program.modules, target, "llvm"),
-            "asm": lambda program, target: program_text(program.modules, target, "asm"),
-        },
-        compiling_ahead,
-    ),
+    "cpu": Toolchain(link_cpu, _LLVM_LISTINGS, compiling_ahead),
+    "mcu": Toolchain(link_bare_metal, _LLVM_LISTINGS, compiling_ahead),
     "cuda": Toolchain(link_cuda, {"ptx": lambda program, target: program.ptx}),
 }

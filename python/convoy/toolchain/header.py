@@ -28,15 +28,7 @@ $statuses
 extern "C" {
 #endif
 
-/* The memory and threads of one run at a time. Contexts are independent of each other. */
-typedef struct ${net}_context ${net}_context;
-
-/* `threads` counts the caller's own; 0 means one for each available core. */
-int ${net}_create(${net}_context **out, int threads);
-int ${net}_run(${net}_context *context, const void *const *inputs, void *const *outputs);
-void ${net}_destroy(${net}_context *context);
-
-$target_functions
+$functions
 
 /* JSON: the target, and the name, type, shape and layout of each input and output. */
 const char *${net}_signature(void);
@@ -48,6 +40,19 @@ const char *${net}_error(int status);
 
 #endif
 """)
+
+_CONTEXT_FUNCTIONS = Template("""\
+/* The memory and threads of one run at a time. Contexts are independent of each other. */
+typedef struct ${net}_context ${net}_context;
+
+/* `threads` counts the caller's own; 0 means one for each available core. */
+int ${net}_create(${net}_context **out, int threads);
+int ${net}_run(${net}_context *context, const void *const *inputs, void *const *outputs);
+void ${net}_destroy(${net}_context *context);""")
+
+_STACK = Template("""\
+/* The most stack that a run takes, without what interrupts add. */
+#define ${NET}_STACK_BYTES $stack_bytes""")
 
 _CPU_FUNCTIONS = Template("""\
 /* Runs on the calling thread, with no heap and no context. The arena needs no initialising. */
@@ -89,7 +94,11 @@ def _is_ours(path: Path) -> bool:
 
 def header_text(signature: Signature, prefix: str) -> str:
     names = {"net": prefix, "NET": prefix.upper()}
-    functions = _CUDA_FUNCTIONS if signature.is_cuda else _CPU_FUNCTIONS
+    sizes = {"arena_bytes": signature.arena_bytes, "stack_bytes": signature.stack_bytes}
+    functions = (
+        _STACK if signature.is_bare_metal else _CONTEXT_FUNCTIONS,
+        _CUDA_FUNCTIONS if signature.is_cuda else _CPU_FUNCTIONS,
+    )
     inputs = _describe(signature.inputs, f"{prefix.upper()}_INPUT")
     outputs = _describe(signature.output_buffers, f"{prefix.upper()}_OUTPUT")
     return _HEADER.substitute(
@@ -101,7 +110,7 @@ def header_text(signature: Signature, prefix: str) -> str:
             f"#define {prefix.upper()}_{status.name} {status.value} /* {MESSAGES[status]} */"
             for status in Status
         ),
-        target_functions=functions.substitute(names, arena_bytes=signature.arena_bytes),
+        functions="\n\n".join(each.substitute(names | sizes) for each in functions),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import mmap
 import os
@@ -10,13 +11,15 @@ import struct
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 from convoy.common.files import replacing, scratch_directory
 from convoy.dialect.errors import ConvoyError
-from convoy.lowering.target import TRIPLES, Arch
+from convoy.lowering.executables import ToolFailed, run_llvm
+from convoy.lowering.target import BARE_METAL, TRIPLES, Arch
 from convoy.toolchain import data, linker
 from convoy.toolchain.elf import Elf
 from convoy.toolchain.exports import find_prefix, prefix_for, rename_exports
@@ -47,7 +50,10 @@ class StepNote:
 
 
 class Library:
-    """A shared library, with the objects that it was linked from if those are known."""
+    """A shared library, with the objects that it was linked from if those are known.
+
+    For bare metal it is one relocatable object, which is saved as an archive's only member.
+    """
 
     def __init__(self, source: IO[bytes] | Pieces, objects: Objects | None = None) -> None:
         self.objects = objects
@@ -86,6 +92,7 @@ class Library:
         prefix = prefix_for(path.stem)
         if f"{prefix}_create" in self.elf.undefined(".dynsym"):
             raise ConvoyError(f"cannot write {path}: libc has its own {prefix}_create")
+        require_savable(path, self.signature.target, self.arch)
         write = self._write_archive if path.suffix == ".a" else self._write_shared
         with replacing(header_path(path)) as header, replacing(path) as library:
             header.write_text(header_text(self.signature, prefix))
@@ -106,12 +113,21 @@ class Library:
                 rename_exports(contents, prefix)
 
     def _write_archive(self, path: Path, prefix: str) -> None:
+        with scratch_directory() as scratch:
+            shutil.copyfile(self._archive(prefix, scratch), path)
+
+    def _archive(self, prefix: str, scratch: Path) -> Path:
+        if self.signature.is_bare_metal:
+            return linker.archive_object(self.contents[:], self.prefix, prefix, scratch)
         if self.objects is None:
             raise ConvoyError("a loaded library cannot become an archive: compile the model to .a")
-        with scratch_directory() as scratch:
-            (scratch / data.WEIGHTS_SYMBOL).write_bytes(self._weights())
-            weights = data.weights_object(self.arch, scratch)
-            shutil.copyfile(linker.link_archive(self.objects, weights, prefix, scratch), path)
+        (scratch / data.WEIGHTS_SYMBOL).write_bytes(self._weights())
+        weights = data.weights_object(self.arch, scratch)
+        return linker.link_archive(self.objects, weights, prefix, scratch)
+
+    @property
+    def weight_bytes(self) -> int:
+        return len(self._weights())
 
     def _weights(self) -> memoryview:
         for symbol in self.elf.symbols():
@@ -119,6 +135,23 @@ class Library:
                 start = self.elf.file_offset(symbol)
                 return memoryview(self.contents)[start : start + symbol.size]
         return memoryview(b"")
+
+
+def require_savable(path: Path, target: str, arch: Arch) -> None:
+    if arch in BARE_METAL and path.suffix != ".a":
+        raise ConvoyError(
+            f"cannot write {path}: {target} has no system to load a shared library, so name a .a"
+        )
+
+
+def read_archive(archive: IO[bytes]) -> Library:
+    """Only an archive for bare metal holds all that it takes to run it."""
+    with scratch_directory() as scratch, suppress(ToolFailed):
+        (scratch / "library.a").write_bytes(archive.read())
+        member = run_llvm("llvm-ar", "p", scratch / "library.a", linker.KERNELS_MEMBER)
+        if Elf(member).section(_SIGNATURE_NOTE):
+            return Library(io.BytesIO(member))
+    raise ConvoyError("it is an archive, for a C linker; compile the model to .so")
 
 
 def describing_object(
@@ -133,8 +166,17 @@ def describing_object(
 
 def link_library(arch: Arch, objects: Objects, weights: Weights, imports: Sequence[str]) -> Library:
     """Link objects, one of them a `describing_object`, that take only `imports` from libc."""
-    pieces: Pieces = [(at, array.ravel().view("uint8").data) for at, array in weights.arrays]
-    return _link(arch, objects, imports, pieces, weights.size)
+    return _link(arch, objects, imports, pieces_of(weights), weights.size)
+
+
+def pieces_of(weights: Weights) -> Pieces:
+    return [(at, array.ravel().view("uint8").data) for at, array in weights.arrays]
+
+
+def write_pieces(file: IO[bytes], pieces: Pieces) -> None:
+    for offset, contents in pieces:
+        file.seek(offset)
+        file.write(contents)
 
 
 def _link(
@@ -155,9 +197,7 @@ def _private_copy(source: IO[bytes] | Pieces) -> int:
     has_memfd = hasattr(os, "memfd_create")
     with open(os.memfd_create("convoy"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
         if isinstance(source, list):
-            for offset, contents in source:
-                copy.seek(offset)
-                copy.write(contents)
+            write_pieces(copy, source)
         else:
             shutil.copyfileobj(source, copy, 1 << 20)
         return os.dup(copy.fileno())

@@ -11,6 +11,8 @@ from convoy.lowering.target import TRIPLES, Arch
 from convoy.toolchain.elf import Elf
 from convoy.toolchain.exports import ONNX_MLIR_NAMES, PLACEHOLDER, is_onnx_mlir_name
 
+KERNELS_MEMBER = "kernels.o"
+
 _SHARED_FLAGS = (
     *("-shared", "--no-undefined", "--gc-sections", "--hash-style=sysv"),
     *("-z", "now", "-z", "noexecstack"),
@@ -74,16 +76,40 @@ def link_archive(objects: Objects, weights: Path, prefix: str, folder: Path) -> 
     names = {name: name.replace(PLACEHOLDER, prefix) for name in exported}
     names |= {name: f"{prefix}__{name}" for name in shared}
     parts = {
-        "kernels": [*write_objects(objects.core, folder, "core"), weights],
-        "context": write_objects(objects.hosted, folder, "hosted"),
+        KERNELS_MEMBER: [*write_objects(objects.core, folder, "core"), weights],
+        "context.o": write_objects(objects.hosted, folder, "hosted"),
     }
     members = [
-        _link_member(inputs, names, folder / f"{part}.o")
-        for part, inputs in parts.items()
-        if inputs
+        _link_member(inputs, names, folder / part) for part, inputs in parts.items() if inputs
     ]
+    return _archive(members, folder)
+
+
+def link_object(inputs: Sequence[Path], exported: Iterable[str], output: Path) -> None:
+    """One object, with no dead code, in which only these names are global."""
+    names = sorted(exported)
+    roots = [f"--undefined={name}" for name in names]
+    run_zig("ld.lld", "-r", "--gc-sections", *roots, *inputs, "-o", output)
+    kept = [f"--keep-global-symbol={name}" for name in names]
+    run_llvm("llvm-objcopy", *kept, "-R.comment", output)
+
+
+def archive_object(contents: bytes, old_prefix: str, prefix: str, folder: Path) -> Path:
+    """An archive of one object from `link_object`, whose global symbols get another prefix."""
+    member = folder / KERNELS_MEMBER
+    member.write_bytes(contents)
+    names = {name: prefix + name.removeprefix(old_prefix) for name in Elf(contents).defined()}
+    run_llvm("llvm-objcopy", *_renamings(names), member)
+    return _archive([member], folder)
+
+
+def _archive(members: Sequence[Path], folder: Path) -> Path:
     run_llvm("llvm-ar", "rcsD", "--format=gnu", folder / "library.a", *members)
     return folder / "library.a"
+
+
+def _renamings(names: dict[str, str]) -> list[str]:
+    return [f"--redefine-sym={old}={new}" for old, new in names.items()]
 
 
 def _symbols_between(objects: Objects) -> set[str]:
@@ -94,12 +120,9 @@ def _symbols_between(objects: Objects) -> set[str]:
 
 
 def _link_member(inputs: Sequence[Path], names: dict[str, str], output: Path) -> Path:
-    """One object, with no dead code, in which only `names` are global, under their new names."""
-    roots = [f"--undefined={name}" for name in sorted(names)]
-    run_zig("ld.lld", "-r", "--gc-sections", *roots, *inputs, "-o", output)
-    kept = [f"--keep-global-symbol={name}" for name in names]
-    run_llvm("llvm-objcopy", *kept, "--wildcard", "-R.convoy.*", "-R.comment", output)
-    run_llvm("llvm-objcopy", *(f"--redefine-sym={old}={new}" for old, new in names.items()), output)
+    """As `link_object`, without the notes, and with `names` under their new names."""
+    link_object(inputs, names, output)
+    run_llvm("llvm-objcopy", "--wildcard", "-R.convoy.*", *_renamings(names), output)
     return output
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +47,12 @@ class Signature:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     """The model's own outputs, without the counts."""
+    stack_bytes: int | None = field(default=None, kw_only=True)
+    """For bare metal, the most stack that a run takes."""
+
+    @property
+    def is_bare_metal(self) -> bool:
+        return self.stack_bytes is not None
 
     @property
     def is_cuda(self) -> bool:
@@ -80,6 +86,7 @@ class Signature:
                 "arch": self.arch,
                 "features": self.features,
                 "arena_bytes": self.arena_bytes,
+                **({"stack_bytes": self.stack_bytes} if self.is_bare_metal else {}),
                 "inputs": [_describe(tensor) for tensor in self.inputs],
                 "outputs": [_describe(tensor) for tensor in self.outputs] + counts,
             }
@@ -99,6 +106,7 @@ class Signature:
                 arch=str(fields["arch"]),
                 features=tuple(fields["features"]),
                 arena_bytes=int(fields["arena_bytes"]),
+                stack_bytes=int(fields["stack_bytes"]) if "stack_bytes" in fields else None,
                 inputs=tuple(_tensor(entry) for entry in fields["inputs"]),
                 outputs=tuple(_tensor(e) for e in fields["outputs"] if "count_of" not in e),
             )

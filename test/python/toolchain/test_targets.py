@@ -44,7 +44,7 @@ def test_host_and_cuda():
     assert resolve_target("cuda:sm_80") == CudaTarget("cuda:sm_80", 80, 70)
 
 
-@pytest.mark.parametrize("name", ["", "pentium9", "cuda", "cuda:sm_52", "-O3", "cortex-m4", 3, []])
+@pytest.mark.parametrize("name", ["", "pentium9", "cuda", "cuda:sm_52", "-O3", "cortex-m0", 3, []])
 def test_refused_names(name):
     with pytest.raises(ConvoyError, match="target"):
         resolve_target(name)

@@ -1,0 +1,1 @@
+"""The back end for microcontrollers: the CPUs' one, with memory and instructions to save."""

@@ -1,0 +1,265 @@
+"""Convolution and matmul on the register tile, straight from the image or from patches."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from convoy.dialect.types import DType, ceil_div
+from convoy.lowering.cpu.conv.algorithm import Parameters
+from convoy.lowering.cpu.conv.filters import Channels, Filters
+from convoy.lowering.cpu.conv.stage import Shares, Sink, Stage
+from convoy.lowering.cpu.instructions import dot_for
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit.control import accumulate, tiles
+from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.lanes import joined
+from convoy.lowering.emit.memory import Tensor
+from convoy.lowering.emit.value import Val
+from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
+from convoy.lowering.mcu.dot import McuDot
+from convoy.lowering.mcu.patches import Patches, PatchLayout
+from convoy.lowering.schedule.algorithm import Knobs
+
+Pixel = tuple[Index, Index]
+
+# All in instructions.
+_LONGEST_TILE = 200  # Of its loops' code. Flash is scarce too.
+_TRIP, _PANEL, _TILE, _ROW = 3, 6, 10, 40
+_FINISHING = 7  # For a register of results.
+_CODE_WEIGHT = 20  # What an instruction's place in flash must save.
+
+
+class Direct(McuAlgorithm):
+    """Knobs: a tile has up to `pixels` by `vectors` sums, and takes `unroll` steps of them in a
+    trip of its loop. A step of the layer has up to `band` rows."""
+
+    name = "direct"
+    row_knobs: ClassVar[Knobs | None] = {"band": 1}
+
+    @functools.cached_property
+    def dot(self) -> McuDot:
+        return McuDot(**vars(dot_for(self.workload, self.target)))
+
+    @property
+    def run_taps(self) -> int:
+        """The taps of a kernel row are one run of the sum, if their inputs lie side by side."""
+        g = self.geometry
+        return g.columns.size if g.groups == g.columns.dilation == 1 else 1
+
+    @property
+    def runs(self) -> tuple[int, int]:
+        """How many runs a sum has, and their length."""
+        return self.workload.taps // self.run_taps, self.run_taps * self.geometry.group_inputs
+
+    @property
+    def stored(self) -> DType:
+        """The type of the rows that it reads. Wider ones would cost memory."""
+        source, operand = self.workload.input_dtype, self.dot.operand
+        return operand if operand.itemsize == source.itemsize else source
+
+    def applies(self) -> bool:
+        return not self.workload.transposed and self.stored == self.dot.operand
+
+    def copies_its_input(self, knobs: Knobs) -> bool:
+        return self.workload.taps > 1 or self.runs[1] % self.dot.depth > 0
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        dot, g = self.dot, self.geometry
+        needed = ceil_div(g.group_outputs, dot.lanes)
+        widths = [4] if dot.has_helium and self.workload.is_integer else [1, 2, 3, 4, 6]
+        steps = ceil_div(self.runs[1], dot.depth)
+        return {
+            "pixels": list(range(1, min(g.out_height * g.out_width, 8) + 1)),
+            "vectors": sorted({min(each, needed) for each in widths}),
+            "unroll": [each for each in range(1, min(steps, 16) + 1) if steps % each < 2],
+            "band": sorted({1, self._tallest_band}),
+        }
+
+    @property
+    def _tallest_band(self) -> int:
+        """More rows than one would need a larger ring."""
+        return 1 if self.copies_its_input({}) else self.geometry.out_height
+
+    def band(self, knobs: Knobs) -> int:
+        height = self.geometry.out_height
+        return max(each for each in range(1, min(knobs["band"], height) + 1) if height % each == 0)
+
+    def cost(self, knobs: Knobs) -> float:
+        g, dot, band = self.geometry, self.dot, self.band(knobs)
+        if not dot.fits(knobs["pixels"], knobs["vectors"]):
+            return math.inf
+        runs, length = self.runs
+        steps, unroll = ceil_div(length, dot.depth), knobs["unroll"]
+        trips = steps // unroll
+        looping = runs * _TRIP * trips * (trips > 1) + _TRIP * runs * (runs > 1)
+        written = (runs if self.unrolls_runs(knobs) else 1) * min(unroll + steps % unroll, steps)
+        if (
+            written * dot.instructions(knobs["pixels"], knobs["vectors"]) > _LONGEST_TILE
+            and unroll > 1
+        ):
+            return math.inf
+        per_band, code = 0.0, 0.0
+        for tile_count, pixels in _parts(band * g.out_width, knobs["pixels"]):
+            per_band += tile_count * (_TILE + self._preparing(pixels, band))
+            for panels, vectors in _parts(ceil_div(g.group_outputs, dot.lanes), knobs["vectors"]):
+                step = dot.instructions(pixels, vectors)
+                finishing = _FINISHING * pixels * ceil_div(vectors * dot.lanes, self.finished_lanes)
+                per_band += (
+                    tile_count * panels * (runs * steps * step + looping + finishing + _PANEL)
+                )
+                code += written * step + finishing
+        return g.out_height // band * (g.groups * per_band + _ROW) + _CODE_WEIGHT * code
+
+    def _preparing(self, pixels: int, band: int) -> float:
+        return 0
+
+    def unrolls_runs(self, knobs: Knobs) -> bool:
+        runs, length = self.runs
+        step = self.dot.instructions(knobs["pixels"], knobs["vectors"])
+        return runs * min(knobs["unroll"], ceil_div(length, self.dot.depth)) * step <= _LONGEST_TILE
+
+    @property
+    def finished_lanes(self) -> int:
+        """How many sums go through the epilogue at once."""
+        return self.target.vector_bytes // self.dot.total.itemsize
+
+    def packed_bytes(self, knobs: Knobs) -> float:
+        return self.workload.weight_count * self.dot.weight.itemsize
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return _DirectStage(self, kernel, parameters, knobs)
+
+
+class Im2col(Direct):
+    """It copies the windows of one tile at a time, and has the knobs of `direct`."""
+
+    name = "im2col"
+
+    @functools.cached_property
+    def layout(self) -> PatchLayout:
+        return PatchLayout(self.dot, self.stored, *super().runs)
+
+    @property
+    def runs(self) -> tuple[int, int]:
+        return 1, math.prod(super().runs)
+
+    def applies(self) -> bool:
+        return not self.workload.transposed
+
+    def copies_its_input(self, knobs: Knobs) -> bool:
+        return self.workload.taps > 1
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return int(knobs["pixels"]) * self.layout.bytes
+
+    def _preparing(self, pixels: int, band: int) -> float:
+        return pixels * self.layout.instructions + 2 * _TRIP * self.layout.runs
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return _Im2colStage(self, kernel, parameters, knobs)
+
+
+def _parts(extent: int, size: int) -> list[tuple[int, int]]:
+    """How many tiles there are of each size."""
+    return [each for each in ((extent // size, size), (1, extent % size)) if all(each)]
+
+
+class _DirectStage(Stage):
+    def __init__(
+        self, algorithm: Direct, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
+    ) -> None:
+        g = self.geometry = algorithm.geometry
+        dot = self.dot = replace(algorithm.dot, steps_in_a_trip=knobs["unroll"])
+        self.band, self.pixels = algorithm.band(knobs), knobs["pixels"]
+        self.steps, self.rows_held = g.out_height // self.band, g.rows.reach(self.band)
+        self.run_taps, self.lanes = algorithm.run_taps, algorithm.finished_lanes
+        self.unrolls_runs = algorithm.unrolls_runs(knobs)
+        source, stored, zero = (
+            algorithm.workload.input_dtype,
+            algorithm.stored,
+            parameters.zero_point,
+        )
+        shift = 0 if stored == source else dot.shift(source, zero)
+        self.feed = padded_feed(g, stored, zero, shift, dense=algorithm.copies_its_input(knobs))
+        weights = parameters.weights.reshape(*algorithm.runs, g.out_channels)[:, self.order()]
+        panels = {"vectors": knobs["vectors"], "panels": g.group_outputs}
+        bias = parameters.bias_for(self.feed.fill)
+        self.filters = Filters(kernel, dot, weights, bias, g.groups, panels)
+        self.shares = self.filters.shares
+
+    def order(self) -> slice | list[int]:
+        """In which the tile meets the inputs of a run."""
+        return slice(None)
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        first = step * (self.band * self.geometry.rows.stride)
+        return first, first + self.rows_held
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        """No pixel is computed twice, so that a result may replace its residual."""
+        width = self.geometry.out_width
+        for sweep in self.filters.sweeps(shares):
+            for start, size in tiles(self.band * width, self.pixels):
+                places = (divmod(start + pixel, width) for pixel in range(size))
+                pixels = [(step * self.band + row, column) for row, column in places]
+                self.prepare(image, sweep.group, pixels)
+                for channels in sweep:
+                    sums = self.multiply(image, channels, pixels)
+                    for at, pixel in enumerate(pixels):
+                        own = sums[at * sweep.vectors :][: sweep.vectors]
+                        self._finish(own, channels, pixel, sink)
+
+    def _finish(self, sums: list[Val], channels: Channels, pixel: Pixel, sink: Sink) -> None:
+        """Sums in core registers are gathered into vectors first, if the core has any."""
+        together = self.lanes // self.dot.lanes
+        for first in range(0, channels.count, self.lanes):
+            width = min(self.lanes, channels.count - first)
+            total = joined(sums[first // self.dot.lanes :][:together]).shuffle(range(width))
+            sink(*pixel, vector_at(channels.first + first, width), total)
+
+    def prepare(self, image: Tensor, group: Index, pixels: Sequence[Pixel]) -> None:
+        pass
+
+    def multiply(self, image: Tensor, channels: Channels, pixels: Sequence[Pixel]) -> list[Val]:
+        def add_run(run: Index, sums: list[Val]) -> list[Val]:
+            readers = [functools.partial(self.read, image, channels.group, p, run) for p in pixels]
+            return channels.panel.multiply(sums, readers, run)
+
+        sums = channels.start(len(pixels))
+        if not self.unrolls_runs:
+            return accumulate(self.filters.runs, sums, add_run)
+        for run in range(self.filters.runs):
+            sums = add_run(Index.of(run), sums)
+        return sums
+
+    def read(self, image: Tensor, group: Index, pixel: Pixel, run: Index, position: Index) -> Val:
+        """The input at `position` along one run of a pixel's window."""
+        g = self.geometry
+        down, across = divmod(run * self.run_taps, g.columns.size)
+        row = pixel[0] * g.rows.stride + down * g.rows.dilation
+        column = pixel[1] * g.columns.stride + across * g.columns.dilation
+        return image[row, column, group * g.group_inputs + position]
+
+
+class _Im2colStage(_DirectStage):
+    def __init__(
+        self, algorithm: Im2col, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
+    ) -> None:
+        self.layout = algorithm.layout
+        super().__init__(algorithm, kernel, parameters, knobs)
+        pixels = min(self.pixels, self.band * self.geometry.out_width)
+        self.patches = Patches(kernel, self.layout, pixels)
+
+    def order(self) -> list[int]:
+        return self.layout.order()
+
+    def prepare(self, image: Tensor, group: Index, pixels: Sequence[Pixel]) -> None:
+        self.patches.fill([functools.partial(self.read, image, group, each) for each in pixels])
+
+    def multiply(self, image: Tensor, channels: Channels, pixels: Sequence[Pixel]) -> list[Val]:
+        readers = [functools.partial(self.patches.read, each) for each in range(len(pixels))]
+        return channels.panel.multiply(channels.start(len(pixels)), readers)

@@ -1,0 +1,117 @@
+"""Depthwise convolution, with any depth multiplier, on a few pixels of one row at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from convoy.dialect.types import F32, I32, ceil_div
+from convoy.lowering.cpu.conv.algorithm import Parameters
+from convoy.lowering.cpu.conv.stage import Shares, Sink, Stage
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit.control import accumulate, tiles, vectors
+from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import Tensor, keep_loads_apart
+from convoy.lowering.emit.value import Val, fma
+from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
+from convoy.lowering.schedule.algorithm import Knobs
+
+_MAX_COLUMNS = 32  # They are written out.
+_MAX_WRITTEN_TAPS = 9
+
+
+class Depthwise(McuAlgorithm):
+    """Knob: a tile has up to `pixels` pixels of one row."""
+
+    name = "depthwise"
+    row_knobs: ClassVar[Knobs | None] = {}
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // I32.itemsize
+
+    def applies(self) -> bool:
+        workload = self.workload
+        is_narrow = self.geometry.columns.size <= _MAX_COLUMNS
+        return workload.is_depthwise and is_narrow and not workload.transposed
+
+    def precedence(self) -> int:
+        return -1
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        return {"pixels": list(range(1, min(self.geometry.out_width, 4) + 1))}
+
+    def cost(self, knobs: Knobs) -> float:
+        g, columns = self.geometry, self.geometry.columns
+        if knobs["pixels"] > 16:
+            return math.inf
+        count = ceil_div(g.out_width, knobs["pixels"])
+        loads = count * (2 * columns.size + 3) + g.out_width * columns.stride
+        row = g.rows.size * (loads + g.out_width * columns.size)
+        code = 20 * 20 * (g.out_width % knobs["pixels"])
+        return float(g.out_height * ceil_div(g.out_channels, self.lanes) * row + code)
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return _DepthwiseStage(self, kernel, parameters, knobs["pixels"])
+
+
+class _DepthwiseStage(Stage):
+    def __init__(
+        self, algorithm: Depthwise, kernel: CpuKernel, parameters: Parameters, pixels: int
+    ) -> None:
+        g = self.geometry = algorithm.geometry
+        workload = algorithm.workload
+        self.lanes, self.pixels = algorithm.lanes, pixels
+        self.steps, self.rows_held = g.out_height, g.rows.span
+        self.feed = padded_feed(g, workload.input_dtype, parameters.zero_point, 0, dense=True)
+        self.total = I32 if workload.is_integer else F32
+        padded = np.pad(
+            parameters.weights[:, :, 0], [(0, 0)] * 2 + [(0, -g.out_channels % self.lanes)]
+        )
+        blocks = padded.reshape(*padded.shape[:2], -1, self.lanes).transpose(2, 0, 1, 3)
+        self.weights = kernel.constant(np.ascontiguousarray(blocks))
+        self.bias = kernel.constant(parameters.bias_for(parameters.zero_point).astype(self.total))
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        first = step * self.geometry.rows.stride
+        return first, first + self.rows_held
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        g = self.geometry
+        for first, count in tiles(g.out_width, self.pixels):
+            for channels in vectors(g.out_channels, self.lanes):
+                add_row = functools.partial(self._add_row, image, step, first, channels)
+                sums = [self.bias[channels,]] * count
+                if g.rows.size * g.columns.size > _MAX_WRITTEN_TAPS:
+                    sums = accumulate(g.rows.size, sums, add_row)
+                else:
+                    for down in range(g.rows.size):
+                        sums = add_row(Index.of(down), sums)
+                for at, total in enumerate(sums):
+                    sink(step, first + at, channels, total)
+
+    def _add_row(
+        self, image: Tensor, row: Index, first: Index, channels: Index, down: Index, sums: list[Val]
+    ) -> list[Val]:
+        g, window, sums = self.geometry, self.geometry.columns, list(sums)
+        readers: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(len(sums)):
+            for tap in range(window.size):
+                offset = pixel * window.stride + tap * window.dilation
+                readers.setdefault(offset, []).append((pixel, tap))
+        y, (block, lane) = (
+            row * g.rows.stride + down * g.rows.dilation,
+            divmod(channels, self.lanes),
+        )
+        for offset in sorted(readers):
+            keep_loads_apart()
+            x = first * window.stride + offset
+            inputs = image[y, x, channels // g.group_outputs].to(self.total)
+            for pixel, tap in readers[offset]:
+                weight = self.weights[block, down, tap, lane].to(self.total)
+                sums[pixel] = fma(inputs, weight, sums[pixel])
+        return sums

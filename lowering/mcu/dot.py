@@ -1,0 +1,66 @@
+"""A multiply-accumulate instruction on a Cortex-M, whose integer sums lie in core registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from convoy.dialect.types import I8, Array, ceil_div, is_float
+from convoy.lowering.cpu.instructions import Dot
+from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.value import Val
+
+SPLIT_ORDER = (0, 2, 1, 3)
+"""In which `split_bytes` gives four bytes."""
+
+_CORE_REGISTERS = 14
+_EVEN_REGISTERS = 8  # Helium sums only into these.
+_FOR_THE_LOOP = 3  # Two pointers and a count.
+
+
+@dataclass(frozen=True)
+class McuDot(Dot):
+    """For integers a "vector" of the register tile is a single channel."""
+
+    steps_in_a_trip: int = field(default=1, kw_only=True)
+
+    @property
+    def has_helium(self) -> bool:
+        return self.target.integer_dot == "vmladav"
+
+    @property
+    def splits_weights(self) -> bool:
+        return self.weight == I8 and self.operand != I8
+
+    @property
+    def lanes(self) -> int:
+        return super().lanes if is_float(self.total) else 1
+
+    @property
+    def by_lane(self) -> bool:
+        return False
+
+    @property
+    def unroll(self) -> int:
+        return self.steps_in_a_trip
+
+    def fits(self, pixels: int, vectors: int) -> bool:
+        sums = pixels * vectors
+        if is_float(self.total):
+            return sums + vectors + (not self.has_helium) <= self.target.vector_registers
+        if self.has_helium:
+            return sums <= _EVEN_REGISTERS
+        return sums + 2 * min(pixels, vectors) + 2 + _FOR_THE_LOOP <= _CORE_REGISTERS + 1
+
+    def instructions(self, pixels: int, vectors: int) -> int:
+        """For one step of a tile."""
+        multiplies = 1 if self.has_helium else ceil_div(self.depth, 2)
+        return pixels + vectors * (1 + 2 * self.splits_weights + pixels * multiplies)
+
+    def broadcast(self, read: Callable[[Index], Val], step: Index) -> Val:
+        inputs = read(vector_at(step * self.depth, self.depth))
+        return inputs.splat(self.lanes * self.depth)
+
+    def pack(self, weights: Array, vectors: int) -> Array:
+        panels = super().pack(weights, vectors)
+        return panels[..., SPLIT_ORDER] if self.splits_weights else panels

@@ -1,0 +1,101 @@
+"""Finds the buffers that a chain has always finished reading where it is about to write.
+
+That holds for a residual, which is read just before its element is replaced. It also holds for an
+input whose rows go through a ring, as long as the results do not catch up with them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from convoy.dialect.ops.conv import ConvGeometry
+from convoy.dialect.types import Shape, dense_strides
+from convoy.lowering.cpu.chain.link import Link
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.index import Index, linear, unknown
+from convoy.lowering.emit.memory import Pointwise, Source
+from convoy.lowering.emit.value import Val, constant
+from convoy.lowering.kernels.kernel import Kernel
+from convoy.lowering.kernels.placement import Placement
+from convoy.lowering.kernels.reader.elements import Elements
+from convoy.lowering.mcu.algorithm import McuAlgorithm
+from convoy.lowering.memory.views import Buffer, Space, View
+
+
+def stays_behind(layers: Sequence[ConvGeometry], input_size: int, result_size: int) -> bool:
+    """Whether each row of the last layer's results fits where the first has taken its input from.
+
+    The sizes are those of one element.
+    """
+    first, last = layers[0], layers[-1]
+    input_row = first.width * first.in_channels * input_size
+    result_row = last.out_width * last.out_channels * result_size
+    for done in range(1, last.out_height + 1):
+        taken = done
+        for g in reversed(layers):
+            taken = min(g.rows.reach(taken) - g.rows.before, g.height) if taken > 0 else 0
+        if done * result_row > taken * input_row:
+            return False
+    return True
+
+
+def overwritable(placement: Placement, links: Sequence[Link]) -> list[Buffer]:
+    """The buffers of the arena that could also hold the chain's result."""
+    result, layers = placement[links[-1].result], [link.geometry for link in links]
+    if result.buffer.space is not Space.ARENA:
+        return []
+    is_safe: dict[Buffer, bool] = {}
+    with scope.dry_run() as entry:
+        g = layers[0]
+        reads = _Reads(Kernel(entry), placement, (g.batch, g.height, g.width, g.in_channels))
+        reads[links[0].layer.input][links[0].in_input(*reads.at)]
+        traces = [reads]
+        for link, g in zip(links, layers, strict=True):
+            shape = g.batch, g.out_height, g.out_width, g.out_channels
+            traces.append(reads := _Reads(reads.kernel, placement, shape))
+            sums = constant(0, link.layer.node.type.dtype)
+            stored_at, _ = reads.finish_layer(link.result, link.logical(*reads.at), sums)
+        if not reads.is_in_order(result, stored_at):
+            return []
+    for number, trace in enumerate(traces):
+        for view, is_in_order in trace.views:
+            sizes = view.dtype.itemsize, result.dtype.itemsize
+            if number == len(links):
+                is_behind = sizes[0] == sizes[1]
+            else:
+                has_ring = number > 0 or _copies_its_input(links[0])
+                is_behind = has_ring and stays_behind(layers[number:], *sizes)
+            is_safe[view.buffer] = is_safe.get(view.buffer, True) and is_in_order and is_behind
+    return [
+        buffer
+        for buffer, safe in is_safe.items()
+        if safe and buffer.space is Space.ARENA and buffer.size >= result.buffer.size
+    ]
+
+
+def _copies_its_input(link: Link) -> bool:
+    choice = link.choice
+    if choice and isinstance(choice.algorithm, McuAlgorithm):
+        return choice.algorithm.copies_its_input(choice.schedule.knobs)
+    return False
+
+
+class _Reads(Elements):
+    """Notes what is read for any one element of an image `[N, H, W, C]`."""
+
+    def __init__(self, kernel: Kernel, placement: Placement, shape: Shape) -> None:
+        super().__init__(kernel, placement)
+        self.at = [unknown(range(extent)) for extent in shape]
+        self._place = linear(self.at, dense_strides(shape))
+        self.views: list[tuple[View, bool]] = []
+
+    def is_in_order(self, view: View, at: Sequence[Index]) -> bool:
+        """Whether the buffer holds the image densely from its start, and this is the element."""
+        return (linear(at, view.strides) + view.offset).is_always(self._place)
+
+    def memory(self, view: View) -> Source:
+        def read(at: Sequence[Index]) -> Val:
+            self.views.append((view, self.is_in_order(view, at)))
+            return constant(0, view.dtype)
+
+        return Pointwise(view.shape, view.dtype, read)

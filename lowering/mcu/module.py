@@ -1,0 +1,108 @@
+"""A microcontroller's kernels, and the buffers that they overwrite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from convoy.dialect.expr import Arg, Call, Const, Expr
+from convoy.dialect.graph import Graph
+from convoy.dialect.types import DType, Shape
+from convoy.lowering.cpu.module import CpuKernel, CpuModule
+from convoy.lowering.emit import scope
+from convoy.lowering.emit.expressions import QUANTIZED, quantized
+from convoy.lowering.emit.index import Condition, IndexLike
+from convoy.lowering.emit.memory import Pointer, Tensor
+from convoy.lowering.emit.value import Val, intrinsic, unified
+from convoy.lowering.kernels.reader.network import Network
+from convoy.lowering.kernels.reader.nodes import Node
+from convoy.lowering.memory.views import Buffer, Space, View
+from convoy.lowering.schedule.choice import Candidate
+from convoy.lowering.target import CpuTarget
+
+ALIGNMENT = 8
+"""Of buffers and scratch, which lets one instruction load two words."""
+
+
+class _ToWeights(Pointer):
+    """LLVM cannot know that stores leave the weights alone, and would load them again."""
+
+    def load(self, offset: IndexLike = 0, *, alignment: int | None = None) -> Val:
+        key = "weight", self.base, self.dtype, self.offset + offset
+        plain = Pointer(self.base, self.dtype, self.offset, self.base_alignment)
+        return scope.once(key, lambda: plain.load(offset, alignment=alignment))
+
+
+class McuKernel(CpuKernel):
+    scratch_alignment = ALIGNMENT
+
+    def tensor(self, view: View) -> Tensor:
+        found, space = super().tensor(view), view.buffer.space
+        if view in self.kept or space not in (Space.ARENA, Space.WEIGHTS):
+            return found
+        kind = _ToWeights if space is Space.WEIGHTS else Pointer
+        alignment = math.gcd(ALIGNMENT, view.byte_offset)
+        return replace(
+            found, pointer=kind(found.pointer.base, view.dtype, base_alignment=alignment)
+        )
+
+    def scratch(self, shape: Shape, dtype: DType) -> Tensor:
+        found = super().scratch(shape, dtype)
+        return replace(found, pointer=replace(found.pointer, base_alignment=ALIGNMENT))
+
+    def apply(self, expr: Expr, arguments: Sequence[Val]) -> Val | None:
+        """Since Armv8 a clamp is two instructions, and turns NaN into its lower bound."""
+        if self.target.features.isdisjoint(("mve.fp", "fp-armv8d16sp")):
+            return None
+        match expr:
+            case Call(name, (Arg(), Const() as scale, Const(zero))) if name in QUANTIZED:
+                return quantized(arguments[0], scale, zero, QUANTIZED[name], _clamped)
+        return None
+
+    def starts_afresh(self) -> Condition:
+        """One call does all the units."""
+        return True
+
+
+def _clamped(x: Val, low: float, high: float) -> Val:
+    for name, bound in (("maxnum", low), ("minnum", high)):
+        x = intrinsic(f"llvm.{name}", x.dtype, x.lanes, *unified(x, bound))
+    return x
+
+
+class McuModule(CpuModule):
+    kernel_type = McuKernel
+
+    def __init__(
+        self, graph: Graph, network: Network, target: CpuTarget, chosen: Mapping[Node, Candidate]
+    ) -> None:
+        super().__init__(graph, network, target, chosen)
+        self._calls = 0
+        self._first_use: dict[Buffer, int] = {}
+        self._last_use: dict[Buffer, int] = {}
+        self._overwritable: dict[Buffer, list[Buffer]] = {}
+
+    @contextmanager
+    def kernel(self, layers: Sequence[str], algorithm: str, flops: int = 0) -> Iterator[CpuKernel]:
+        with super().kernel(layers, algorithm, flops) as kernel:
+            yield kernel
+        self._calls += 1
+        for view in kernel.arguments:
+            self._first_use.setdefault(view.buffer, self._calls)
+            self._last_use[view.buffer] = self._calls
+
+    def allow_overwriting(self, result: View, sources: Iterable[Buffer]) -> None:
+        """Let the last kernel store its result over one of these, if no later kernel reads it."""
+        if self._first_use.get(result.buffer) == self._calls:
+            self._overwritable[result.buffer] = list(sources)
+
+    def finish(self) -> None:
+        homes: dict[Buffer, Buffer] = {}
+        for result, sources in self._overwritable.items():
+            spent = (each for each in sources if self._last_use[each] == self._first_use[result])
+            if source := next(spent, None):
+                homes[result] = homes.get(source, source)
+                self.main.merge(result, into=homes[result])
+        super().finish()

@@ -1,0 +1,163 @@
+"""A microcontroller under qemu-system-arm, which counts the instructions that it runs.
+
+runtime/cortex_m_runner.c is the firmware around the library.
+"""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import struct
+import subprocess
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from convoy.common.files import scratch_directory
+from convoy.common.units import format_bytes
+from convoy.devices.base import Device
+from convoy.dialect.errors import ConvoyError
+from convoy.lowering.executables import run_zig
+from convoy.lowering.target import cpu_target
+from convoy.run.model import Model
+from convoy.toolchain.clang import RUNTIME_DIRECTORY, compile_c
+from convoy.toolchain.linker import write_objects
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+QEMU = "qemu-system-arm"
+
+
+class Machine(NamedTuple):
+    name: str
+    boot: int
+    """The address of the vector table."""
+    ram: int
+    ram_bytes: int
+    """Its largest memory, which holds both the library and its data."""
+    fpga: int
+    """The address of the block with the counters."""
+    hertz: int
+    """Of the finest of them."""
+
+
+_AN547 = Machine("mps3-an547", 0, 0x6000_0000, 1 << 30, 0x4930_2000, 20_000_000)
+MACHINES = {
+    "cortex-m4": Machine("mps2-an386", 0, 0x2100_0000, 16 << 20, 0x4002_8000, 25_000_000),
+    "cortex-m7": Machine("mps2-an500", 0, 0x6000_0000, 16 << 20, 0x4002_8000, 25_000_000),
+    "cortex-m33": Machine(
+        "mps2-an505", 0x1000_0000, 0x8000_0000, 16 << 20, 0x4030_2000, 20_000_000
+    ),
+    "cortex-m55": _AN547,
+    "cortex-m85": _AN547,  # qemu has no M85, and the libraries use nothing that the M55 lacks.
+}
+
+_SCRIPT = """\
+ENTRY(reset)
+SECTIONS {{
+  .vectors {boot} : {{ KEEP(*(.vectors)) }}
+  .text {ram} : {{ *(.text* .rodata* .data*) }}
+  /DISCARD/ : {{ *(.ARM.exidx*) }}
+}}
+fpga = {fpga}; stack_bottom = {stack_bottom}; stack_top = {request}; request = {request};
+"""
+_FUNCTIONS = ("run_in", "_run_step", "error")
+_SLACK = 1 << 16  # For the firmware's own code, and as much again for its stack.
+_ALIGN = 64
+_GARBAGE = 0xA5  # What the arena starts with, since nothing may depend on it.
+_ERROR_BYTES = 124
+# The board's clock then moves 256 ns for each instruction. That is several ticks of its counter,
+# so rounding gives the exact number.
+_CLOCK_SHIFT = 8
+
+
+class CortexMEmulator(Device):
+    is_simulated = counts_instructions = True
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        signature = model.signature
+        if not shutil.which(QEMU):
+            raise ConvoyError(f"simulating {signature.target} needs {QEMU}: install that package")
+        self.threads = 1
+        self.stack_bytes = 0
+        """What the last run was seen to take."""
+        self._machine = MACHINES[cpu_target(signature.target).cpu]
+        stack_bottom = _aligned(self._machine.ram + self.library.elf.loaded_bytes + _SLACK)
+        self._request = _aligned(stack_bottom + (signature.stack_bytes or 0) + _SLACK)
+        tensors = signature.inputs + signature.output_buffers
+        data_bytes = signature.arena_bytes + sum(each.nbytes + 2 * _ALIGN for each in tensors)
+        needed = self._request - self._machine.ram + data_bytes + 8 * len(self.library.steps)
+        if needed + _SLACK > self._machine.ram_bytes:
+            raise ConvoyError(
+                f"the library and its data take {format_bytes(needed)}, and qemu's "
+                f"{self._machine.name} has room for {format_bytes(self._machine.ram_bytes)}"
+            )
+        self._firmware = self._link(stack_bottom)
+
+    def _link(self, stack_bottom: int) -> bytes:
+        library = self.library
+        runner = compile_c(RUNTIME_DIRECTORY / "cortex_m_runner.c", library.arch)
+        places = {**self._machine._asdict(), "stack_bottom": stack_bottom, "request": self._request}
+        names = (f"--defsym=model_{name}={library.prefix}_{name}" for name in _FUNCTIONS)
+        with scratch_directory() as scratch:
+            (scratch / "script").write_text(_SCRIPT.format(**places))
+            inputs = write_objects([library.contents[:], runner], scratch, "part")
+            run_zig("ld.lld", "-n", "-Tscript", *names, *inputs, "-o", "firmware", cwd=scratch)
+            return (scratch / "firmware").read_bytes()
+
+    def _execute(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], times: Array, rehearsal: int
+    ) -> None:
+        """Every run takes the same instructions, so one stands for all."""
+        if rehearsal:
+            raise ConvoyError("a microcontroller has no threads whose scaling could be estimated")
+        steps, arena_bytes = times.shape[1] - 1, self.library.signature.arena_bytes
+        clock_bytes = 8 * (2 + steps)
+        sizes = [24 + 4 * len([*inputs, *outputs]), arena_bytes, *(e.nbytes for e in inputs)]
+        sizes += [_ERROR_BYTES + 4 + clock_bytes, *(each.nbytes for each in outputs)]
+        starts = itertools.accumulate(map(_aligned, sizes), initial=self._request)
+        _, arena, *places, end = starts
+        sources, (reply, *targets) = places[: len(inputs)], places[len(inputs) :]
+        tables = self._request + 24, self._request + 24 + 4 * len(inputs)
+        words = arena, *tables, steps, reply, end - reply, *sources, *targets
+        parts = [struct.pack(f"<{len(words)}I", *words), bytes([_GARBAGE]) * arena_bytes]
+        parts += [each.tobytes() for each in inputs]
+        answer = self._boot(b"".join(each.ljust(_aligned(len(each)), b"\0") for each in parts))
+
+        error, self.stack_bytes = struct.unpack_from(f"<{_ERROR_BYTES}sI", answer)
+        if error := error.rstrip(b"\0"):
+            raise ConvoyError(error.decode(errors="replace"))
+        clock = np.frombuffer(answer, "<u4", clock_bytes // 4, _ERROR_BYTES + 4).reshape(-1, 2)
+        times[:] = self._instructions(clock)
+        for array, start in zip(outputs, targets, strict=True):
+            array.reshape(-1).view("uint8").data[:] = answer[start - reply :][: array.nbytes]
+
+    def _instructions(self, clock: Array) -> Array:
+        """From rows of seconds and ticks. The first is for a call that only returns."""
+        seconds, ticks = clock.astype(np.int64).T
+        ticks += np.rint((seconds * self._machine.hertz - ticks) / 2**32).astype(np.int64) << 32
+        counts = np.rint(ticks * (1e9 / self._machine.hertz / 2**_CLOCK_SHIFT)).astype(np.int64)
+        return np.asarray(counts[1:] - counts[0] + 1)
+
+    def _boot(self, request: bytes) -> bytes:
+        command = [QEMU, "-machine", self._machine.name, "-kernel", "firmware", "-semihosting"]
+        command += ["-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"]
+        command += ["-icount", f"shift={_CLOCK_SHIFT},sleep=off"]
+        command += ["-device", f"loader,file=request,addr={self._request},force-raw=on"]
+        with scratch_directory() as scratch:
+            (scratch / "firmware").write_bytes(self._firmware)
+            (scratch / "request").write_bytes(request)
+            ended = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, cwd=scratch, check=False
+            )
+            if ended.returncode:
+                cause = ended.stderr.decode(errors="replace").strip()[-1000:]
+                raise ConvoyError(f"{QEMU} failed: {cause or 'the simulated core took a fault'}")
+            return (scratch / "reply").read_bytes()
+
+
+def _aligned(address: int) -> int:
+    return address + -address % _ALIGN
