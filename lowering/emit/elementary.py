@@ -74,11 +74,11 @@ _LOG_ERFC_OVER_X = _Fit(
     lambda x: math.log(math.erfc(x)) / x, 0, 4, 8, lambda x: x * math.erfc(x) / math.erf(x) + 1e-5
 )
 _NORMAL_TAIL_ROOT = _Fit(
-    lambda x: (math.erfc(x / 2**0.5) / 2) ** (-1 / 16),
+    lambda x: (math.erfc(x / 2**0.5) / 2) ** (1 / 8),
     0,
     6,
-    6,
-    lambda x: (x + 0.1) * math.erfc(x / 2**0.5) + 1e-6,
+    7,
+    lambda x: (x + 0.1) * math.erfc(x / 2**0.5) ** (7 / 8) + 1e-6,
 )
 _DOUBLE_EXP2 = _Fit(lambda x: 2**x, -0.5, 0.5, 7)
 _double_log2_of_ratio = _odd(lambda x: math.log2((1 + x) / (1 - x)), 0.172, 4)
@@ -140,14 +140,13 @@ def erf(x: Val) -> Val:
 
 
 def gelu(x: Val) -> Val:
-    """`relu(x) - |x| * tail(|x|)`. The normal tail is a polynomial to the power of -16, which
-    takes half the instructions of `erf`, and half its latency."""
+    """`x / 2 + |x| * (1/2 - tail(|x|))`. The normal tail is a polynomial to the power of 8, which
+    takes half the instructions of `erf`. At the polynomial's end it is too small to change 1/2."""
     size = magnitude(x)
-    near = smaller(_NORMAL_TAIL_ROOT.high, size)
-    inverse_tail = _NORMAL_TAIL_ROOT(near)
-    for _ in range(4):
-        inverse_tail *= inverse_tail
-    return fma(size, 0.5, x * 0.5) - near / inverse_tail
+    root = _NORMAL_TAIL_ROOT(smaller(_NORMAL_TAIL_ROOT.high, size))
+    for _ in range(2):
+        root *= root
+    return fma(size, fma(-root, root, 0.5), x * 0.5)
 
 
 def _split_mantissa(x: Val) -> tuple[Val, Val]:
