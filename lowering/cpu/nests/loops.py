@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.nests.plan import Plan
 from convoy.lowering.cpu.nests.space import Axis
@@ -26,9 +25,8 @@ _LONGEST_SUM = 128  # Rounding errors grow with the length, so longer sums go in
 
 
 def emit_nest(kernel: CpuKernel, plan: Plan, formula: Formula, result: Tensor) -> None:
-    axes = plan.space.axes
-    grid = tuple(ceil_div(plan.tile_count(axis), plan.chunks[axis]) for axis in axes)
-    for unit in (kernel.units if plan.is_shared else loop)(math.prod(grid)):
+    axes, grid = plan.space.axes, plan.grid
+    for unit in (kernel.units if plan.is_shared else loop)(plan.units):
         for tile in _tiles(plan, list(zip(axes, unravel(unit, grid), strict=True)), {}):
             rows = [at for part in _parts(plan, tile, kernel.target) for at in _rows(plan, part)]
             if formula.reduction:

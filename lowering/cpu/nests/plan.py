@@ -41,6 +41,15 @@ class Plan:
         return ceil_div(axis.extent, self.tile_size(axis))
 
     @property
+    def grid(self) -> tuple[int, ...]:
+        """How many units of work lie along each axis."""
+        return tuple(ceil_div(self.tile_count(a), self.chunks[a]) for a in self.space.axes)
+
+    @property
+    def units(self) -> int:
+        return math.prod(self.grid)
+
+    @property
     def folded_axis(self) -> Axis | None:
         """The reduction's axis that lies in the lanes, if one does."""
         return next((axis for axis in self.space.taps if axis in self.tiling.sizes), None)

@@ -40,6 +40,18 @@ def test_ops_match_the_interpreter_between_guard_pages(fill, tmp_path):
     assert_succeeds_in_fork(in_child)
 
 
+def test_a_long_reduction_to_few_results_is_shared_in_parts():
+    with Batch() as batch:
+        batch.expect(ops.Reduce(batch.random((1, 61, 60, 24)), "mean", (1, 2)), 1e-5, 1e-6)
+        batch.expect(ops.Reduce(batch.random((2, 3, 96, 160)), "max", (2, 3)))
+        batch.expect(ops.Reduce(batch.random((90_000,), I32), "min", (0,)))
+    model = compile_graph(batch.graph, Options(threads=3))
+    batch.check(lambda graph, inputs: model.run(inputs))
+    units = [step.units for step in model._library.steps if "(parts)" in step.algorithm]
+    assert len(units) == 3
+    assert min(units) >= 8
+
+
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "armv7"])
 def test_other_vector_widths(target):
     needs_qemu(resolve_target(target).arch)
