@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from convoy.dialect.types import F32
 from convoy.lowering.cpu.chain.link import Link
 from convoy.lowering.cpu.chain.ring import Ring
 from convoy.lowering.cpu.conv.tile import CACHE_LINE
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import keep_loads_apart
 from convoy.lowering.emit.value import Val
 from convoy.lowering.kernels.reader.elements import Elements
 
@@ -24,6 +26,8 @@ class LayerSink:
     ring: Ring | None
 
     def __call__(self, row: Index, column: Index, channels: Index, sums: Val) -> None:
+        if self.kernel.target.arch == "x86_64" and sums.dtype == F32:
+            keep_loads_apart()  # Or LLVM starts all of a tile's activations at once, and spills.
         logical = self.link.logical(self.image, row, column, channels)
         at, value = self.elements.finish_layer(self.link.result, logical, sums)
         if self.ring:

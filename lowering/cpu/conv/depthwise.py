@@ -1,4 +1,4 @@
-"""Depthwise convolution, with any depth multiplier, and groups too small to fill a vector.
+"""Depthwise convolution, with any depth multiplier, and groups that fill at most one vector.
 
 Integers are held in float registers. That is exact, since the weights prove that no sum reaches
 2^24, and twice as quick as 32-bit integer multiplies.
@@ -47,7 +47,7 @@ class Depthwise(CpuAlgorithm):
     def applies(self) -> bool:
         g, workload = self.geometry, self.workload
         size = g.group_inputs
-        small_groups = size == g.group_outputs and size < self.lanes and self.lanes % size == 0
+        small_groups = size == g.group_outputs and self.lanes % size == 0
         compact = g.groups > 1 and small_groups and g.columns.size <= _MAX_GROUPED_COLUMNS
         exact = workload.sum_bits <= _EXACT_FLOAT_BITS
         suits = (workload.is_depthwise or compact) and not workload.transposed

@@ -117,5 +117,7 @@ class SlidingStage(Stage):
         size = self.geometry.group_inputs
         if size == 1:
             return image[row, column, channels // self.geometry.group_outputs]
+        if size == channels.lanes:
+            return image[row, column, channels.lane(member)].splat(size)
         picks = [lane - lane % size + member for lane in range(channels.lanes)]
         return image[row, column, channels].shuffle(picks)

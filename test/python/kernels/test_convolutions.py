@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from convoy.dialect.types import F32, I8, I16, U8
+from convoy.lowering.target import resolve_target
 from support.layers import ConvCase, check_layers, every_algorithm
 
 # An example is a compile of five layers: too costly to shrink. The first is always the simplest.
@@ -121,6 +122,12 @@ def test_integer_sums_are_exact_at_the_extremes(dtype, weight):
     listed = [dataclasses.replace(case, **extreme) for case in every_algorithm(dtype)[:5]]
     depthwise = dataclasses.replace(every_algorithm(dtype)[5], **extreme | {"inputs": 1})
     check_layers([*listed, depthwise, dataclasses.replace(depthwise, bias_scale=1_000_001)])
+
+
+def test_groups_as_wide_as_a_vector_slide_like_depthwise_ones():
+    size = resolve_target("host").vector_bytes // 4
+    case = ConvCase(groups=3, inputs=size, outputs=size, schedule={"algorithm": "depthwise"})
+    check_layers([case, dataclasses.replace(case, strides=(2, 2), dtype=U8, zero_point=3)])
 
 
 def test_paired_products_are_exact():
