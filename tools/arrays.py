@@ -1,7 +1,8 @@
-"""Arrays on the command line: .npy and .npz files in, and .npz out."""
+"""Arrays on the command line: .npy and .npz files and pictures in, and .npz out."""
 
 from __future__ import annotations
 
+import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,27 +12,51 @@ import numpy as np
 
 from convoy.common.files import replacing
 from convoy.dialect.errors import ConvoyError
-from convoy.toolchain.signature import Signature
+from convoy.toolchain.signature import Signature, Tensor
+from convoy.tools.terminal import printable
 
 if TYPE_CHECKING:
     from convoy.dialect.types import Array
 
 
 def read_inputs(flags: Sequence[str], signature: Signature) -> dict[str, Array]:
-    names = [tensor.name for tensor in signature.inputs]
+    tensors = {tensor.name: tensor for tensor in signature.inputs}
     inputs: dict[str, Array] = {}
     for flag in flags:
-        for name, array in _read_flag(flag, names).items():
+        for name, given in _read_flag(flag, list(tensors)).items():
             if name in inputs:
                 raise ConvoyError(f"input {name!r} is given twice")
-            inputs[name] = array
+            inputs[name] = _frame(given, tensors.get(name)) if isinstance(given, Path) else given
     return inputs
 
 
 def input_shapes(flags: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """Those of the arrays whose input is known. Any other is for `read_inputs` to refuse."""
     known = [f for f in flags if len(names) == 1 or _name_in(f, names) or f.endswith(".npz")]
-    return {name: array.shape for f in known for name, array in _read_flag(f, names).items()}
+    given = (pair for flag in known for pair in _read_flag(flag, names).items())
+    return {name: array.shape for name, array in given if not isinstance(array, Path)}
+
+
+def names_a_picture(path: Path) -> bool:
+    if path.suffix in (".npy", ".npz"):
+        return False  # Without waiting for Pillow to load.
+    from convoy.pictures import is_picture
+
+    return is_picture(path)
+
+
+def _frame(path: Path, tensor: Tensor | None) -> Array:
+    """Every image of a batch gets the same picture."""
+    from convoy import pictures
+
+    if tensor is None or (frame := tensor.frame) is None:
+        raise ConvoyError(f"{path} is a picture, which only an input compiled with --frame takes")
+    picture = pictures.read_picture(path)
+    if picture.size != (frame.width, frame.height):
+        sizes = f"{picture.width}x{picture.height} to the frame's {frame.width}x{frame.height}"
+        print(printable(f"note: {path} is fitted from {sizes}"), file=sys.stderr)
+    data = pictures.frame_bytes(pictures.fit_picture(picture, frame), frame)
+    return np.resize(data, tensor.shape)
 
 
 def _name_in(flag: str, names: Sequence[str]) -> str | None:
@@ -42,9 +67,11 @@ def _name_in(flag: str, names: Sequence[str]) -> str | None:
     return name
 
 
-def _read_flag(flag: str, names: Sequence[str]) -> dict[str, Array]:
+def _read_flag(flag: str, names: Sequence[str]) -> Mapping[str, Array | Path]:
+    """A picture stays a path, since its bytes depend on the frame that the input takes."""
     name = _name_in(flag, names)
-    loaded = _load(flag if name is None else flag[len(name) + 1 :])
+    path = flag if name is None else flag[len(name) + 1 :]
+    loaded = Path(path) if names_a_picture(Path(path)) else _load(path)
     if isinstance(loaded, dict):
         if name is not None and name not in loaded:
             raise ConvoyError(f"{flag}: the file holds {', '.join(loaded)}, and no {name}")

@@ -148,7 +148,7 @@ def add_input_flag(parser: argparse.ArgumentParser, default: str = "") -> None:
         metavar="NAME=FILE.npy",
         action="append",
         default=[],
-        help=f"an input; a lone one needs no name, and a .npz gives several{default}",
+        help=f"an array or a picture; a lone one needs no name, and a .npz gives several{default}",
     )
 
 

@@ -12,8 +12,11 @@ from convoy.tools.arrays import input_shapes
 
 
 def bound_by_inputs(options: Options, model: Path, flags: Sequence[str]) -> Options:
-    """`--input-shape` wins. An array that cannot fit is left for the run to refuse."""
-    if not flags or _fits_the_cached_library(options, model, flags):
+    """`--input-shape` wins. An array that cannot fit is left for the run to refuse.
+
+    A frame's shape says nothing of the model's.
+    """
+    if not flags or options.frame or _fits_the_cached_library(options, model, flags):
         return options
     from convoy.importers.declared import bound_shape, declared_shapes
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import BOOL, TensorType
@@ -33,7 +34,9 @@ class ImageInput:
                 "it needs an input with 1 or 3 channels, in NCHW, NHWC, CHW or HWC; "
                 f"the inputs are {listed}"
             )
-        return found[0]
+        if varies(*(image := found[0]).tensor.shape):
+            raise ConvoyError(f"input {image.port.name!r} needs one fixed shape, not a range")
+        return image
 
     def _extent(self, letter: str) -> int:
         return (1, *self.tensor.shape)[self.letters.index(letter) - 4]

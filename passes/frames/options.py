@@ -74,6 +74,11 @@ class PassOptions:
                 cls._refuse(f"{name} is missing")
         return cls(**{name: _typed(value, str(fields[name].type)) for name, value in given.items()})
 
+    @classmethod
+    def of_known(cls, stored: Mapping[str, Any]) -> Self:
+        """A later release may have stored further options."""
+        return cls(**{name: stored[name] for name in stored if name in cls.__dataclass_fields__})
+
     @property
     def as_texts(self) -> dict[str, str]:
         values = {name: value for name, value in vars(self).items() if value is not None}

@@ -1,13 +1,15 @@
-"""Picture files as a camera's frames."""
+"""Picture files as a camera's frames, and frames as pictures with their detections."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
 
+from convoy.common.files import replacing
 from convoy.dialect.errors import ConvoyError
 from convoy.passes.frames.geometry import GREY, fitted
 from convoy.passes.frames.options import FORMATS, Frame
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 # BT.601 in video range: a column each for Y, U and V.
 _RGB_TO_YUV = np.array([[0.257, -0.148, 0.439], [0.504, -0.291, -0.368], [0.098, 0.439, -0.071]])
+_YUV_OF_BLACK = np.array([16, 128, 128])
+_HUE_STEP = 137  # Degrees from one class to the next, which keeps neighbours far apart.
 
 
 def is_picture(path: Path) -> bool:
@@ -71,7 +75,44 @@ def frame_bytes(picture: Image.Image, frame: Frame) -> Array:
 
 
 def _yuv_rows(rgb: Array, *, is_planar: bool) -> Array:
-    yuv, width = rgb @ _RGB_TO_YUV + (16, 128, 128), rgb.shape[1]
+    yuv, width = rgb @ _RGB_TO_YUV + _YUV_OF_BLACK, rgb.shape[1]
     blocks = yuv[..., 1:].reshape(-1, 2 if is_planar else 1, width // 2, 2, 2)
     planes = yuv[..., 0], blocks.mean((1, 3)).reshape(-1, width)
     return np.asarray(np.rint(np.vstack(planes) if is_planar else np.dstack(planes)), np.uint8)
+
+
+def picture_of(data: Array, frame: Frame) -> Image.Image:
+    """What the bytes of one frame show."""
+    packing = FORMATS[frame.format]
+    rows = data.reshape(len(data), -1)[:, : frame.width * packing.pixel_bytes]
+    pixels = rows[: frame.height].reshape(frame.height, frame.width, -1)
+    if packing.chroma:
+        chroma = rows[frame.height :].repeat(2, 0) if packing.has_chroma_plane else pixels[..., 1]
+        yuv = np.dstack([pixels[..., 0], chroma.reshape(frame.height, -1, 2).repeat(2, 1)])
+        rgb = np.rint((yuv - _YUV_OF_BLACK) @ np.linalg.inv(_RGB_TO_YUV)).clip(0, 255)
+    else:
+        rgb = pixels[..., [max(packing.colours.find(each), 0) for each in "rgb"]]
+    return Image.fromarray(rgb.astype(np.uint8))
+
+
+def draw_detections(picture: Image.Image, found: Mapping[str, Array]) -> None:
+    """Each box in its class's colour, with its label and score. The best lie on top."""
+    draw, line = ImageDraw.Draw(picture), max(round(max(picture.size) / 320), 1)
+    font = ImageFont.load_default(8 + 4 * line)
+    rows = zip(found["boxes"], found["scores"], found["labels"], strict=True)
+    for box, score, label in reversed(list(rows)):
+        left, top, right, bottom = np.nan_to_num(box).tolist()
+        colour, text = f"hsl({label * _HUE_STEP % 360}, 90%, 60%)", f" {label}: {score:.2f} "
+        draw.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=line)
+        _, _, width, height = draw.textbbox((0, 0), text, font)
+        left, top = min(left, picture.width - width), max(top - height - line, 0)
+        draw.rectangle((left, top, left + width, top + height + line), fill=colour)
+        draw.text((left, top), text, "black", font)
+
+
+def write_picture(path: Path, picture: Image.Image) -> None:
+    with replacing(path) as partial:
+        try:
+            picture.save(partial, Image.registered_extensions()[path.suffix.lower()])
+        except (KeyError, ValueError):
+            raise ConvoyError(f"cannot write {path} in that format: name a .png file") from None

@@ -17,7 +17,7 @@ from convoy.devices import open_device
 from convoy.tools import flags
 from convoy.tools.commands.bench import describe_latency, measure
 from convoy.tools.commands.check import print_report
-from convoy.tools.terminal import print_table
+from convoy.tools.commands.run import print_detections
 
 if TYPE_CHECKING:
     from convoy.dialect.types import Array
@@ -71,10 +71,5 @@ def _print_detections(outputs: Mapping[str, Array]) -> None:
     from convoy.demo import DISCS, HEIGHT, LABELS, WIDTH
 
     print(f"The {WIDTH}x{HEIGHT} picture has {len(DISCS)} discs. Detections:")
-    found = zip(outputs["labels"], outputs["scores"], outputs["boxes"], strict=True)
-    rows = [
-        (LABELS[label], f"{score:.2f}", *(f"{edge:.0f}" for edge in box))
-        for label, score, box in found
-    ]
-    print_table(("label", "score", "left", "top", "right", "bottom"), rows, "<>>>>>")
+    print_detections(outputs, LABELS)
     print()

@@ -12,6 +12,7 @@ from convoy import api
 from convoy.check import sensitivity
 from convoy.check.criteria import criteria_of
 from convoy.check.diagnosis import Diagnosis
+from convoy.check.framed import FramedRuntime
 from convoy.check.reference import Boundary, numpy_outputs
 from convoy.check.runtimes import Runtime, runtime_for
 from convoy.devices import open_device
@@ -63,6 +64,15 @@ class Checker:
 
     @functools.cached_property
     def imported(self) -> Graph:
+        """What the compiled model should compute."""
+        if not (self.options.frame or self.options.detections):
+            return self._network
+        graph = self._network.clone()
+        api.add_frame_and_detections(graph, self.options)
+        return graph
+
+    @functools.cached_property
+    def _network(self) -> Graph:
         graph = import_model(self.source, **self.options.for_import)
         if graph.level:
             raise ConvoyError(
@@ -77,7 +87,7 @@ class Checker:
         config, names = self.options.config, {self.options.precision}
         if config is not None:
             names |= set(map(str, Settings(config).values_of("precision")))
-        with self.imported as graph:
+        with self._network as graph:
             layers = (op for op in graph.main.ops() if isinstance(op, Linear))
             names |= {str(op.schedule.get("precision", SINGLE.name)) for op in layers}
             in_ports = any(port.type.dtype == F16 for port in graph.inputs + graph.outputs)
@@ -138,7 +148,8 @@ class Checker:
             yield _Answer(_NUMPY, numpy_outputs(self.imported, inputs))
             return
         cut = Cut.of(self.options.constants, self.options.outputs)
-        runtime, errors = kind(Path(self.source), self.imported, cut), []
+        runtime = FramedRuntime.around(kind(Path(self.source), self._network, cut), self.options)
+        errors = []
         for mode in kind.MODES:
             try:
                 yield _Answer(f"{kind.NAME} {mode}".strip(), runtime.outputs(inputs, mode), runtime)

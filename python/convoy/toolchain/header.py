@@ -105,7 +105,7 @@ def header_text(signature: Signature, prefix: str) -> str:
         names,
         mark=_MARK,
         target=_quoted(signature.target),
-        buffers="\n".join([*inputs, "", *outputs]),
+        buffers="\n".join([*inputs, *_frame(signature, prefix.upper()), "", *outputs]),
         statuses="\n".join(
             f"#define {prefix.upper()}_{status.name} {status.value} /* {MESSAGES[status]} */"
             for status in Status
@@ -123,6 +123,14 @@ def _describe(tensors: Sequence[Tensor], macro: str) -> Iterator[str]:
         if tensor.bounded_axis is not None:
             facts.append(f"axis {tensor.bounded_axis} is zero past its count")
         yield f"#define {macro}_{index}_BYTES {tensor.nbytes} /* {', '.join(facts)} */"
+
+
+def _frame(signature: Signature, prefix: str) -> Iterator[str]:
+    for frame in filter(None, (tensor.frame for tensor in signature.inputs)):
+        yield f"#define {prefix}_FRAME_WIDTH {frame.width}"
+        yield f"#define {prefix}_FRAME_HEIGHT {frame.height}"
+        yield f"#define {prefix}_FRAME_STRIDE {frame.row_bytes} /* bytes */"
+        yield f"#define {prefix}_FRAME_FORMAT {_quoted(frame.format)}"
 
 
 def _quoted(text: str) -> str:

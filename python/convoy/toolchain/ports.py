@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from convoy.lowering.target import Target
+from convoy.passes.frames.options import Frame
 from convoy.toolchain.signature import Signature, Tensor
 
 if TYPE_CHECKING:
@@ -13,17 +14,25 @@ if TYPE_CHECKING:
 
 
 def signature_of(graph: Graph, target: Target, arena_bytes: int) -> Signature:
+    frame = Frame.parse(text) if (text := graph.setting("frame", "")) else None
+    inputs = {frame.input: frame} if frame else {}
     with graph:
+        is_whole = {"boxes", "scores", "labels"} <= {port.name for port in graph.outputs}
+        outputs = {"boxes": frame} if is_whole and graph.setting("detections", "") else {}
         return Signature(
             target=target.name,
             arch=target.arch,
             features=tuple(sorted(target.features)),
             arena_bytes=arena_bytes,
-            inputs=tuple(_tensor(port) for port in graph.inputs),
-            outputs=tuple(_tensor(port) for port in graph.outputs if port.count_of is None),
+            inputs=tuple(_tensor(port, inputs.get(port.name)) for port in graph.inputs),
+            outputs=tuple(
+                _tensor(port, outputs.get(port.name))
+                for port in graph.outputs
+                if port.count_of is None
+            ),
         )
 
 
-def _tensor(port: Port) -> Tensor:
+def _tensor(port: Port, frame: Frame | None) -> Tensor:
     layout = None if port.layout is None else str(port.layout)
-    return Tensor(port.name, port.type.dtype, port.type.shape, layout, port.bounded_axis)
+    return Tensor(port.name, port.type.dtype, port.type.shape, layout, port.bounded_axis, frame)

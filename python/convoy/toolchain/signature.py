@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convoy.dialect.errors import ConvoyError
+from convoy.passes.frames.options import Frame
 
 if TYPE_CHECKING:
     from convoy.dialect.types import DType, Shape
@@ -27,6 +28,8 @@ class Tensor:
     layout: str | None = None
     bounded_axis: int | None = None
     """The axis, if any, whose extent is a capacity: a count says how much of it is valid."""
+    frame: Frame | None = None
+    """The frame that an input holds, or in whose pixels an output's boxes are."""
 
     @property
     def nbytes(self) -> int:
@@ -121,10 +124,12 @@ def _describe(tensor: Tensor) -> dict[str, Any]:
         "shape": tensor.shape,
         "layout": tensor.layout,
         "bounded_axis": tensor.bounded_axis,
+        **({"frame": vars(tensor.frame)} if tensor.frame else {}),
     }
 
 
 def _tensor(entry: dict[str, Any]) -> Tensor:
     shape = tuple(int(extent) for extent in entry["shape"])
     dtype = np.dtype(entry["dtype"])
-    return Tensor(entry["name"], dtype, shape, entry["layout"], entry["bounded_axis"])
+    frame = Frame.of_known(entry["frame"]) if "frame" in entry else None
+    return Tensor(entry["name"], dtype, shape, entry["layout"], entry["bounded_axis"], frame)

@@ -14,7 +14,7 @@ from convoy.dialect.ops import Conv
 from convoy.options import Options
 from convoy.passes.frames.geometry import FITS
 from convoy.passes.frames.options import FORMATS
-from convoy.pictures import read_frame
+from convoy.pictures import picture_of, read_frame
 from support.frames import noise_frame, opencv_colours, opencv_fit
 from support.onnx_models import Net, assert_close, run_onnxruntime
 
@@ -167,6 +167,8 @@ def test_a_picture_file_as_a_frame(format, tmp_path):
     expected = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) if format == "gray" else picture
     found = opencv_colours(data, frame, order).reshape(expected.shape)
     np.testing.assert_allclose(found.astype(int), expected, atol=2)
+    shown = np.asarray(picture_of(data, frame).convert("L" if format == "gray" else "RGB"))
+    np.testing.assert_allclose(shown.astype(int), expected, atol=2)
 
 
 def test_pictures_as_users_save_them(tmp_path):

@@ -1,0 +1,58 @@
+"""A reference for a model with a frame or detections, which its file knows nothing of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from convoy import api
+from convoy.check.reference import numpy_outputs
+from convoy.check.runtimes import Runtime
+from convoy.dialect.interpreter import Edit
+from convoy.dialect.ops import constant
+from convoy.dialect.types import Array, Value
+from convoy.options import Options
+
+
+@dataclass(frozen=True)
+class FramedRuntime(Runtime):
+    """Another runtime runs the network, and numpy does the work before and after it."""
+
+    NAME = "the reference"
+
+    network: Runtime
+    options: Options
+
+    @staticmethod
+    def around(network: Runtime, options: Options) -> Runtime:
+        if not (options.frame or options.detections):
+            return network
+        return FramedRuntime(network.path, network.imported, network.cut, network, options)
+
+    def outputs(self, inputs: Mapping[str, Array], mode: str) -> dict[str, Array]:
+        raw = self.network.outputs(self._network_inputs(inputs), mode)
+        if not self.options.detections:
+            return raw
+        with self.imported.clone() as graph, graph.main.at_end():
+            ports = [replace(port, value=constant(raw[port.name])) for port in graph.outputs]
+            graph.main.set_outputs(ports)
+        api.add_frame_and_detections(graph, self.options)
+        return numpy_outputs(graph, inputs)
+
+    def tensors(self, inputs: Mapping[str, Array]) -> Iterator[Array]:
+        seen: list[Array] = []
+
+        def keep(value: Value, array: Array) -> Array:
+            seen.append(array)
+            return array
+
+        yield from self.network.tensors(self._network_inputs(inputs, keep))
+        yield from seen
+
+    def _network_inputs(
+        self, inputs: Mapping[str, Array], edit: Edit | None = None
+    ) -> dict[str, Array]:
+        with self.imported.clone() as graph:
+            graph.main.set_outputs(graph.inputs)
+        api.add_frame_and_detections(graph, replace(self.options, detections=None))
+        return numpy_outputs(graph, inputs, edit)
