@@ -34,13 +34,17 @@ class Varies(InvalidOp):
     """One number was needed, and the size varies."""
 
 
+Samples: TypeAlias = tuple[int, int, int]
+"""A size with all symbols at their least, their typical and their largest: a quick test."""
+
+
 class Factor:
     """What extents are polynomials of. Equal factors are one object."""
 
     text: str
     low: int
     high: int
-    typical: int
+    samples: Samples
     symbols: frozenset[Symbol]
 
     def at(self, values: Mapping[Symbol, Any]) -> Any:
@@ -68,6 +72,7 @@ class Symbol(Factor):
             f"{self.text} cannot run from {self.low} to {self.high} around {self.typical}",
         )
         object.__setattr__(self, "symbols", frozenset([self]))
+        object.__setattr__(self, "samples", (self.low, self.typical, self.high))
 
     def at(self, values: Mapping[Symbol, Any]) -> Any:
         return values[self]
@@ -84,9 +89,12 @@ class Derived(Factor):
         require(len(self.text) <= _MAX_TEXT, "the arithmetic on sizes is too deep")
         apply = _ON_NUMBERS[function]
         ends = [apply(a, b) for a in bounds(first) for b in bounds(second)]
+        a, b, c = map(apply, _samples(first), _samples(second))
+        self.samples, self.symbols = (a, b, c), symbols_of(self.operands)
+        symbol, *others = self.symbols
+        if varies(first) and varies(second) and not others and symbol.high < _MAX_GRID:
+            ends = self.at({symbol: np.arange(symbol.low, symbol.high + 1)}).tolist()
         self.low, self.high = min(ends), max(ends)
-        self.typical = apply(typical(first), typical(second))
-        self.symbols = symbols_of(self.operands)
 
     def at(self, values: Mapping[Symbol, Any]) -> Any:
         operands = [value_at(each, values) for each in self.operands]
@@ -107,8 +115,18 @@ class Extent(_Integer):
     """With the highest monomial first. The constant, if there is one, is under `()`."""
 
     @functools.cached_property
+    def samples(self) -> Samples:
+        first = middle = last = 0
+        for monomial, coefficient in self.terms.items():
+            a = b = c = coefficient
+            for x, y, z in (each.samples for each in monomial):
+                a, b, c = a * x, b * y, c * z
+            first, middle, last = first + a, middle + b, last + c
+        return first, middle, last
+
+    @property
     def typical(self) -> int:
-        return sum(c * math.prod(f.typical for f in m) for m, c in self.terms.items())
+        return self.samples[1]
 
     @functools.cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -177,7 +195,7 @@ class Extent(_Integer):
         if not isinstance(other, Extent):
             return False if _is_size(other) else NotImplemented
         is_same = self is other or self.terms == other.terms
-        return is_same or (self.typical == other.typical and not self - other)
+        return is_same or (self.samples == other.samples and not self - other)
 
     def __hash__(self) -> int:
         return hash(self.typical)
@@ -215,6 +233,10 @@ def _is_size(number: object) -> bool:
     return isinstance(number, int | Extent | numbers.Integral)
 
 
+def _samples(size: int) -> Samples:
+    return size.samples if isinstance(size, Extent) else (size, size, size)
+
+
 def _text(factor: Factor) -> str:
     return factor.text
 
@@ -240,8 +262,8 @@ def _polynomial(terms: Terms) -> int:
 def _interned(terms: tuple[tuple[Monomial, int], ...]) -> int:
     made = Extent()
     made.terms = dict(terms)
-    low, high = made.bounds
-    return low if low == high else made
+    is_steady = len(set(made.samples)) == 1 and least(made) == capacity(made)
+    return made.typical if is_steady else made
 
 
 def _sum(first: int, second: int, sign: int) -> int:
@@ -363,7 +385,9 @@ def always_below(first: int, second: int) -> bool:
     """Whether `first < second` on every run."""
     if not isinstance(first, Extent) and not isinstance(second, Extent):
         return first < second
-    return typical(first) < typical(second) and least(second - first) > 0
+    if not all(map(operator.lt, _samples(first), _samples(second))):
+        return False
+    return least(second - first) > 0
 
 
 def minimum(first: int, second: int) -> int:
@@ -380,6 +404,22 @@ def maximum(first: int, second: int) -> int:
     if always_below(first, second + 1):
         return second
     return _apply("max", *sorted((first, second), key=str))
+
+
+def lower_bound(first: int, second: int) -> int:
+    """Something simple that neither is ever below."""
+    if always_below(first, second + 1):
+        return first
+    return second if always_below(second, first + 1) else min(least(first), least(second))
+
+
+def upper_bound(first: int, second: int) -> int:
+    return -lower_bound(-first, -second)
+
+
+def fixed_part(size: int) -> int:
+    """The polynomial's constant."""
+    return size.terms.get((), 0) if isinstance(size, Extent) else size
 
 
 def common_divisor(*sizes: int) -> int:

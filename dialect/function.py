@@ -21,7 +21,7 @@ _PORT_ATTRIBUTES = {
     "declared": TensorType,
     "is_output": bool,
 }
-_LEAVES = ("arith.constant", "tensor.empty")
+_LEAVES = ("arith.constant", "tensor.empty", "convoy.extent")
 PORTABLE_PREFIX = "model_io."
 """Stands for `convoy.` at the ports of a file that is meant for other tools."""
 

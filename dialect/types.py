@@ -125,6 +125,10 @@ def typical_shape(shape: Shape) -> Shape:
     return tuple(map(typical, shape))
 
 
+def largest_shape(shape: Shape) -> Shape:
+    return tuple(map(capacity, shape))
+
+
 def marked(sizes: Iterable[int]) -> list[int]:
     """With MLIR's mark in place of each size that varies."""
     return [ir.ShapedType.get_dynamic_size() if varies(each) else each for each in sizes]

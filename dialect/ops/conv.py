@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from convoy.dialect.errors import require
+from convoy.dialect.extent import typical, varies
 from convoy.dialect.layout import NCHW, OIHW, Layout
 from convoy.dialect.op import Op, define
 from convoy.dialect.ops.linear import Linear, narrowed, widened
@@ -30,6 +32,16 @@ class ConvGeometry:
     columns: Window
     out_height: int
     out_width: int
+
+    @property
+    def typical(self) -> ConvGeometry:
+        """With a number for each size that varies."""
+        fields: Any = map(typical, vars(self).values())
+        return ConvGeometry(*fields)
+
+    @property
+    def varies(self) -> bool:
+        return varies(*vars(self).values())
 
     @property
     def group_inputs(self) -> int:

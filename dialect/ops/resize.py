@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from convoy.dialect.errors import require
 from convoy.dialect.op import Op, define
 from convoy.dialect.types import F32, Array, Shape, TensorType, Value, shape_of, type_of
 
-_Coordinates = Callable[[Array, float, int, int], Array]
+_Coordinates = Callable[[Any, Any, Any, Any], Any]
 
 # Where output position x lies in the input, given the scale and the old and new extents.
 COORDINATES: dict[str, _Coordinates] = {
@@ -24,10 +25,10 @@ COORDINATES: dict[str, _Coordinates] = {
     "asymmetric": lambda x, scale, old, new: x / scale,
     "tf_half_pixel_for_nn": lambda x, scale, old, new: (x + 0.5) / scale,
 }
-_TIE = 0.5 + 1e-6  # As in onnxruntime: float32 can just miss a half that should be exact.
+TIE = 0.5 + 1e-6  # As in onnxruntime: float32 can just miss a half that should be exact.
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.floor(x) + (x - np.floor(x) > _TIE),
-    "round_prefer_ceil": lambda x: np.ceil(x) - (np.ceil(x) - x > _TIE),
+    "round_prefer_floor": lambda x: np.floor(x) + (x - np.floor(x) > TIE),
+    "round_prefer_ceil": lambda x: np.ceil(x) - (np.ceil(x) - x > TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -47,22 +48,24 @@ class Resize(Op):
     rounding: str = "round_prefer_floor"
     scales: tuple[float, ...] = ()
 
-    def _scale(self, axis: int) -> float:
-        return self.scales[axis] if self.scales else self.shape[axis] / shape_of(self.input)[axis]
-
     @property
     def resized_axes(self) -> list[int]:
-        old = shape_of(self.input)
-        return [a for a in range(len(old)) if old[a] != self.shape[a] or self._scale(a) != 1]
+        scales = self.scales or (1,) * len(self.shape)
+        axes = enumerate(zip(shape_of(self.input), self.shape, scales, strict=False))
+        return [axis for axis, (old, new, scale) in axes if old != new or scale != 1]
+
+    def places(self, old: int, new: int, scale: float) -> Array:
+        """Where in an axis of the input each position of the result lies."""
+        positions = np.arange(new, dtype=F32)  # Runtimes use float32, and ties depend on it.
+        where = COORDINATES[self.coordinates](positions, scale, old, new)
+        if self.mode == "nearest":
+            where = ROUNDINGS[self.rounding](where)
+        return np.asarray(np.clip(where, 0, old - 1))
 
     def samples(self, axis: int) -> tuple[Array, Array, Array]:
         """For each position along `axis`: its two neighbours, and the weight of the second."""
         old, new = shape_of(self.input)[axis], self.shape[axis]
-        positions = np.arange(new, dtype=F32)  # Runtimes use float32, and ties depend on it.
-        where = COORDINATES[self.coordinates](positions, self._scale(axis), old, new)
-        if self.mode == "nearest":
-            where = ROUNDINGS[self.rounding](where)
-        where = np.clip(where, 0, old - 1)
+        where = self.places(old, new, self.scales[axis] if self.scales else new / old)
         first = np.floor(where)
         return first.astype(np.int32), np.ceil(where).astype(np.int32), where - first
 

@@ -7,6 +7,7 @@ import dataclasses
 from mlir import ir
 
 from convoy.dialect import ops
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Function
 from convoy.dialect.op import Op
 from convoy.dialect.types import TensorType, Value, shape_of, type_of, with_extent
@@ -22,6 +23,8 @@ def images_apart(function: Function, target: CpuTarget) -> int:
     ports = [port.value for port in (*function.inputs, *function.outputs)]
     batch = next(iter(shape_of(ports[0])), 1)
     listed = list(function.ops())
+    if varies(*(n for port in ports for n in shape_of(port))):
+        return 1
     if batch < 2 or len(listed) < len(function.operations):
         return 1
     computed = [op for op in listed if not isinstance(op, ops.Constant)]

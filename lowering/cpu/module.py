@@ -14,6 +14,7 @@ from mlir.dialects import func, llvm, scf
 from convoy.dialect.attributes import annotate
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Expr
+from convoy.dialect.extent import capacity
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import BOOL, I32, I64, U8, DType, Shape, TensorType, round_up
@@ -129,7 +130,8 @@ class CpuKernel(Kernel):
         """Uninitialised memory, private to the thread, that lasts for this call."""
         start = Pointer(self.entry.arguments[0], U8) + self.scratch_bytes
         self.scratch_bytes += round_up(math.prod(shape) * dtype.itemsize, self.scratch_alignment)
-        require(self.scratch_bytes < 2**31, "needs more scratch memory than the limit of 2 GiB")
+        fits = capacity(self.scratch_bytes) < 2**31
+        require(fits, "needs more scratch memory than the limit of 2 GiB")
         return Tensor.strided(start.as_type(dtype), shape)
 
 
@@ -154,7 +156,7 @@ class CpuModule(KernelModule):
             function = func.FuncOp("kernel", (fixed_argument_types(), []))
         entry = function.add_entry_block()
         kernel = self.kernel_type(entry, self.target)
-        with scope.body(entry, index_dtype(self.target)):
+        with scope.body(entry, index_dtype(self.target), kernel.factor):
             yield kernel
             func.ReturnOp([])
         text = kernel.finished(function)
@@ -166,9 +168,9 @@ class CpuModule(KernelModule):
         scratch = self.temporary(room, f"scratch of {owners}")
         scratch = replace(scratch, shape=(kernel.scratch_bytes,), offset=kernel.header_bytes)
         with self.main.function.at_end():
-            scratch_address, *addresses = map(self.main.address, [scratch, *kernel.arguments])
+            scratch_address, *addresses = map(self.argument, [scratch, *kernel.arguments])
             units = map(self.main.number, (0, kernel.unit_count))
             call = func.CallOp([], name, [scratch_address, *units, *addresses])
         self.describe(call, layers, algorithm, flops)
-        if kernel.grain > 1:
+        if kernel.grain != 1:
             annotate(call.operation, grain=kernel.grain)

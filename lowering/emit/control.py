@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from mlir.dialects import scf
 
+from convoy.dialect.extent import varies
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.index import Condition, Index, IndexLike, vector_at
 from convoy.lowering.emit.value import Val, constant, register_type
@@ -21,7 +22,7 @@ def _start_loop(first: Index, end: Index, carried: Sequence[Val]) -> tuple[scf.F
 
 def _static_trips(first: Index, end: Index) -> int | None:
     trips = end - first
-    return 0 if end.high <= first.low else max(trips.constant, 0) if trips.is_constant else None
+    return 0 if first.is_never_below(end) else max(trips.constant, 0) if trips.is_constant else None
 
 
 def loop(end: IndexLike, first: IndexLike = 0) -> Iterator[Index]:
@@ -56,11 +57,42 @@ def accumulate(
 
 
 def tiles(extent: int, size: int) -> Iterator[tuple[Index, int]]:
-    """The start and size of each tile: a loop over the full ones, then the smaller last one."""
-    for tile in loop(extent // size):
+    """The start and size of each tile: a loop over the full ones, then the smaller last one.
+
+    If the size of that one varies, its elements come one by one.
+    """
+    whole, rest = divmod(extent, size)
+    for tile in loop(whole):
         yield tile * size, size
-    if extent % size:
-        yield Index.of(extent - extent % size), extent % size
+    if varies(rest):
+        yield from ((each, 1) for each in loop(extent, extent - rest))
+    elif rest:
+        yield Index.of(extent - rest), rest
+
+
+def overlapping_tiles(
+    extent: IndexLike, size: int, numbers: Callable[[Index], Iterator[Index]] = loop
+) -> Iterator[tuple[Index, Index, int]]:
+    """The number, start and size of each tile, for work that may be done twice.
+
+    The last tile steps back, so that there is one size to compile. Only an extent below that size
+    goes one element at a time, as tile 0. `numbers` loops over those of so many tiles it wants.
+    """
+    count = Index.of(extent)
+    is_short = count.below(size)
+    for _ in only_if(negated(is_short)):
+        for number in numbers((count + (size - 1)) // size):
+            start = (number * size).at_most(count - size)
+            if is_short is not False:
+                start = Index.from_value(start.value(), 0, count.high - size)
+            yield number, start, size
+    for _ in only_if(is_short):
+        for number in numbers(Index.of(1)):
+            yield from ((number, each, 1) for each in loop(count))
+
+
+def negated(condition: Condition) -> Condition:
+    return not condition if isinstance(condition, bool) else ~condition
 
 
 def vectors(extent: int, lanes: int) -> Iterator[Index]:

@@ -2,20 +2,33 @@
 
 An index is a sum of atoms with constant factors, and each atom has a known range. So
 `(p // w) * w + p % w` is just `p`, a bounds check that cannot fail is not emitted, and a load
-can see that its lanes are contiguous.
+can see that its lanes are contiguous. Any of those constants may be a size that varies.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from convoy.dialect.types import U32, U64, DType, Shape
+from convoy.dialect.extent import (
+    Extent,
+    always_below,
+    bounds,
+    capacity,
+    common_divisor,
+    fixed_part,
+    least,
+    long_division,
+    lower_bound,
+    maximum,
+    upper_bound,
+    varies,
+)
+from convoy.dialect.types import U32, U64, DType, Shape, as_size
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.value import Val, constant, larger, smaller
 
@@ -50,7 +63,7 @@ class Index:
 
     @staticmethod
     def of(index: IndexLike) -> Index:
-        return index if isinstance(index, Index) else Index(constant=int(index))
+        return index if isinstance(index, Index) else Index(constant=as_size(index))
 
     @staticmethod
     def from_atom(atom: Atom) -> Index:
@@ -65,18 +78,18 @@ class Index:
     @staticmethod
     def per_lane(offsets: Iterable[int]) -> Index:
         """A different constant in each lane: `base + per_lane(range(8))` is a vector's worth."""
-        first, *_ = listed = [int(number) for number in offsets]
+        first, *_ = listed = [as_size(number) for number in offsets]
         spread = tuple(number - first for number in listed)
         return Index((), first, spread if any(spread) else ())
 
     def __eq__(self, other: object) -> bool:
         """The body of a loop runs once in Python, so only an answer for all its trips will do."""
-        if not isinstance(other, Index | numbers.Integral):
+        if not isinstance(other, Index | numbers.Integral | Extent):
             return NotImplemented
-        index = other if isinstance(other, Index) else Index.of(int(other))
+        index = other if isinstance(other, Index) else Index.of(as_size(other))
         if (self.terms, self.spread) == (index.terms, index.spread):
             return self.constant == index.constant
-        if self.high < index.low or index.high < self.low:
+        if always_below(self.high, index.low) or always_below(index.high, self.low):
             return False
         raise TypeError("an Index is known only at run time: compare it with below or within")
 
@@ -89,9 +102,8 @@ class Index:
         )
 
     def __hash__(self) -> int:
-        # Doubled, since -1 hashes like -2, and `__eq__` must not meet unequal keys.
-        terms = tuple((atom, 2 * factor) for atom, factor in self.terms)
-        return hash((terms, 2 * self.constant, tuple(2 * each for each in self.spread)))
+        terms = tuple((atom, _hashed(factor)) for atom, factor in self.terms)
+        return hash((terms, _hashed(self.constant), tuple(map(_hashed, self.spread))))
 
     def __bool__(self) -> bool:
         return self != 0
@@ -102,7 +114,7 @@ class Index:
 
     @property
     def is_constant(self) -> bool:
-        return not self.terms and not self.spread
+        return not self.terms and not self.spread and not isinstance(self.constant, Extent)
 
     @property
     def has_vector_atom(self) -> bool:
@@ -128,13 +140,22 @@ class Index:
 
     @property
     def low(self) -> int:
-        terms = sum(factor * (a.low if factor > 0 else a.high) for a, factor in self.terms)
-        return terms + self.constant + min(self.spread, default=0)
+        terms = sum(_lowest(atom, factor) for atom, factor in self.terms)
+        return terms + self.constant + functools.reduce(lower_bound, self.spread, 0)
 
     @property
     def high(self) -> int:
-        terms = sum(factor * (a.high if factor > 0 else a.low) for a, factor in self.terms)
-        return terms + self.constant + max(self.spread, default=0)
+        terms = sum(_lowest(atom, -factor) for atom, factor in self.terms)
+        return self.constant - terms + functools.reduce(upper_bound, self.spread, 0)
+
+    def is_always_below(self, limit: IndexLike) -> bool:
+        return always_below(self.high, Index.of(limit).low)
+
+    def is_never_below(self, limit: IndexLike) -> bool:
+        return always_below(Index.of(limit).high - 1, self.low)
+
+    def stays_within(self, extent: int) -> bool:
+        return self.is_never_below(0) and self.is_always_below(extent)
 
     def lane(self, number: int) -> Index:
         def scalar(atom: Atom) -> Atom:
@@ -165,7 +186,7 @@ class Index:
             return self
         if factor == 0:
             return Index()
-        factor = int(factor)
+        factor = as_size(factor)
         terms = tuple((atom, each * factor) for atom, each in self.terms)
         return Index(terms, self.constant * factor, tuple(each * factor for each in self.spread))
 
@@ -181,21 +202,35 @@ class Index:
         return -self + other
 
     def __floordiv__(self, divisor: int) -> Index:
+        if isinstance(divisor, Extent):
+            return self._over_extent(divisor)
         whole, rest = self._split(divisor)
-        if rest.low // divisor == rest.high // divisor:
-            return whole + rest.low // divisor
+        low = least(rest.low)
+        if low // divisor == capacity(rest.high) // divisor:
+            return whole + low // divisor
         if not rest.terms:
-            return whole + Index.per_lane((rest.constant + s) // divisor for s in rest.spread)
+            return whole + Index.per_lane(each // divisor for each in rest.offsets)
         # The terms move in steps of `unit`, so anything smaller cannot carry into the quotient.
-        unit = math.gcd(divisor, *(factor for _, factor in rest.terms))
+        unit = common_divisor(divisor, *(factor for _, factor in rest.terms))
         if unit > 1:
             return whole + rest // unit // (divisor // unit)
-        borrowed = min(rest.low // divisor, 0)
+        borrowed = min(low // divisor, 0)
         return whole + _quotient(rest - borrowed * divisor, divisor) + borrowed
+
+    def _over_extent(self, divisor: int) -> Index:
+        """The divisor must be positive, and so must the part that it does not divide."""
+        whole, rest = self._split(divisor)
+        if rest.stays_within(divisor):
+            return whole
+        if not rest.is_never_below(0):
+            whole, rest = Index(), self
+        if (unit := common_divisor(divisor)) > 1:
+            return whole + rest // unit // (divisor // unit)
+        return whole + _quotient(rest, divisor)
 
     def __mod__(self, divisor: int) -> Index:
         remainder = self - self // divisor * divisor
-        if remainder.low >= 0 and remainder.high < divisor:
+        if remainder.stays_within(divisor):
             return remainder
         return _Remainder(remainder.terms, remainder.constant, remainder.spread, divisor)
 
@@ -204,9 +239,10 @@ class Index:
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """`whole` and `rest` such that this is `whole * divisor + rest`."""
-        quotient, remainder = divmod(self.constant, divisor)
-        even = tuple((atom, f // divisor) for atom, f in self.terms if f % divisor == 0)
-        odd = tuple((atom, f) for atom, f in self.terms if f % divisor)
+        quotient, remainder = _divided(self.constant, divisor)
+        parts = [(atom, f, *_divided(f, divisor)) for atom, f in self.terms]
+        even = tuple((atom, whole) for atom, _, whole, rest in parts if not rest)
+        odd = tuple((atom, f) for atom, f, _, rest in parts if rest)
         return Index(even, quotient), Index(odd, remainder, self.spread)
 
     def value(self) -> Val:
@@ -228,33 +264,37 @@ class Index:
 
     def below(self, limit: IndexLike) -> Condition:
         other = Index.of(limit)
-        if self.high < other.low or self.low >= other.high:
-            return self.high < other.low
+        if (holds := self.is_always_below(other)) or self.is_never_below(other):
+            return holds
         return self.value() < other.value()
 
     def within(self, extent: int) -> Condition:
         """Whether `0 <= index < extent`."""
-        if self.low >= 0 or self.high < 0:
-            return self.high >= 0 and self.below(extent)
+        if self.is_never_below(0):
+            return self.below(extent)
+        if self.is_always_below(0):
+            return False
         return self.value().to(_unsigned()) < extent
 
     def at_least(self, bound: IndexLike) -> Index:
         other = Index.of(bound)
-        if self.low >= other.high or other.low >= self.high:
-            return self if self.low >= other.high else other
-        if not self.terms and other.is_constant:
+        if (holds := self.is_never_below(other)) or other.is_never_below(self):
+            return self if holds else other
+        if not self.terms and other.is_constant and not varies(*self.offsets):
             return Index.per_lane(max(each, other.constant) for each in self.offsets)
+        low = self.low if always_below(other.low, self.low) else other.low
         value = larger(self.value(), other.value())
-        return Index.from_value(value, max(self.low, other.low), max(self.high, other.high))
+        return Index.from_value(value, low, upper_bound(self.high, other.high))
 
     def at_most(self, bound: IndexLike) -> Index:
         other = Index.of(bound)
-        if self.high <= other.low or other.high <= self.low:
-            return self if self.high <= other.low else other
-        if not self.terms and other.is_constant:
+        if (holds := other.is_never_below(self)) or self.is_never_below(other):
+            return self if holds else other
+        if not self.terms and other.is_constant and not varies(*self.offsets):
             return Index.per_lane(min(each, other.constant) for each in self.offsets)
+        high = self.high if always_below(self.high, other.high) else other.high
         value = smaller(self.value(), other.value())
-        return Index.from_value(value, min(self.low, other.low), min(self.high, other.high))
+        return Index.from_value(value, lower_bound(self.low, other.low), high)
 
     def clamped(self, extent: int) -> Index:
         return self.at_least(0).at_most(extent - 1)
@@ -275,6 +315,26 @@ class _Remainder(Index):
         return self.divisor - 1
 
 
+def _hashed(number: int) -> object:
+    """`__eq__` must not meet unequal keys, and -1 hashes like -2, as a size does like its value."""
+    return str(number) if isinstance(number, Extent) else 2 * number
+
+
+def _lowest(atom: Atom, factor: int) -> int:
+    if least(factor) >= 0 or capacity(factor) <= 0:
+        return factor * (atom.low if least(factor) >= 0 else atom.high)
+    return min(a * b for a in bounds(factor) for b in (least(atom.low), capacity(atom.high)))
+
+
+def _divided(number: int, divisor: int) -> tuple[int, int]:
+    """Of a size that varies, only the terms that the divisor divides go into the quotient."""
+    if not varies(number, divisor):
+        return divmod(number, divisor)
+    whole, rest = long_division(number, divisor)
+    carried = 0 if varies(divisor) else fixed_part(rest) // divisor
+    return whole + carried, rest - carried * divisor
+
+
 def _unsigned() -> DType:
     return U64 if scope.index_dtype().itemsize == 8 else U32
 
@@ -283,19 +343,36 @@ def _quotient(dividend: Index, divisor: int) -> Index:
     """Equal quotients are one atom, or they could not cancel."""
 
     def emit() -> Val:
-        return (dividend.value().to(_unsigned()) / divisor).to(scope.index_dtype())
+        number, most = dividend.value().to(_unsigned()), max(capacity(dividend.high), 1)
+        shift = (most * capacity(divisor)).bit_length()
+        if not varies(divisor) or (most << shift) >= 2**62:
+            return (number / divisor).to(scope.index_dtype())
+        # The reciprocal is worked out when the shapes are set. It is exact up to `most`.
+        reciprocal = (1 << shift) // maximum(divisor, 1) + 1
+        return (number.to(U64) * reciprocal >> shift).to(scope.index_dtype())
 
     def make() -> Atom:
-        age = (*dividend.terms[-1][0].age, next(_SERIALS))
-        low, high = dividend.low // divisor, dividend.high // divisor
+        age = (*(dividend.terms[-1][0].age if dividend.terms else ()), next(_SERIALS))
+        low, high = _quotient_bounds(dividend, divisor)
         return Atom(emit, low, high, dividend.lanes, age, (dividend, divisor))
 
     return Index.from_atom(scope.at_entry(("quotient", dividend, divisor), make))
 
 
-def unknown(span: range) -> Index:
+def _quotient_bounds(dividend: Index, divisor: int) -> tuple[int, int]:
+    """A dividend that stays below `rows * divisor` has a quotient below `rows`."""
+    if not varies(divisor, dividend.high):
+        return least(dividend.low) // divisor, dividend.high // divisor
+    low = max(least(dividend.low), 0) // capacity(divisor)
+    rows, rest = long_division(dividend.high + 1, divisor)
+    if capacity(rest) <= 0:
+        return low, rows - 1
+    return low, dividend.high // max(least(divisor), 1)
+
+
+def unknown(end: int, first: int = 0) -> Index:
     """A stand-in for a loop's counter, to reason with. Whatever is emitted from it is wrong."""
-    return Index.from_atom(Atom(lambda: constant(0, scope.index_dtype()), span[0], span[-1]))
+    return Index.from_atom(Atom(lambda: constant(0, scope.index_dtype()), first, end - 1))
 
 
 def vector_at(start: IndexLike, lanes: int) -> Index:

@@ -10,6 +10,7 @@ from typing import Protocol, TypeAlias
 from mlir import ir
 from mlir.dialects import llvm
 
+from convoy.dialect.extent import common_divisor, fixed_part, varies
 from convoy.dialect.types import BOOL, I32, U8, DType, Shape, dense_strides
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
@@ -44,7 +45,9 @@ class Pointer:
         return self._alignment(self.offset)
 
     def _alignment(self, at: Index) -> int:
-        step = math.gcd(at.constant, *(factor for _, factor in at.terms)) * self.dtype.itemsize
+        step = (
+            common_divisor(at.constant, *(factor for _, factor in at.terms)) * self.dtype.itemsize
+        )
         return math.gcd(self.base_alignment, step)
 
     def address(self) -> ir.Value:
@@ -54,7 +57,11 @@ class Pointer:
             return self.base
 
         def emit() -> ir.Value:
-            inner = Index(terms if shift else terms[:-1])
+            inner = (
+                Index(terms, shift - fixed_part(shift))
+                if fixed_part(shift)
+                else Index(terms if shift else terms[:-1])
+            )
             start = Pointer(self.base, self.dtype, inner).address()
             step = (Index(terms, shift) - inner).value().ir
             return llvm.getelementptr(start.type, start, [step], [_DYNAMIC], self._stored(1), None)
@@ -83,6 +90,8 @@ class Pointer:
             return permuted(window, places.value().to(I32) - first.value().to(I32))
         if at.has_vector_atom:
             return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
+        if varies(*at.spread):
+            return _by_planes(origin, at)
         runs = covering_runs(at.spread, self.dtype)
         pieces = [origin.load(vector_at(at.lane(0) + run.start, len(run))) for run in runs]
         return picked(pieces, runs, at.spread)
@@ -105,6 +114,20 @@ class Pointer:
     def prefetch(self, offset: IndexLike = 0, *, to_write: bool = False) -> None:
         """Ask for a cache line early. The address need not be valid."""
         llvm.intr_prefetch((self + offset).address(), rw=int(to_write), hint=2, cache=1)
+
+
+def _by_planes(origin: Pointer, at: Index) -> Val:
+    """Load together the lanes that are a fixed distance apart."""
+    planes: dict[int, list[int]] = {}
+    for lane, offset in enumerate(at.spread):
+        planes.setdefault(offset - fixed_part(offset), []).append(lane)
+    first = at.lane(0)
+    pieces = [
+        origin.load(first + Index.per_lane(at.spread[lane] for lane in lanes))
+        for lanes in planes.values()
+    ]
+    order = [lane for lanes in planes.values() for lane in lanes]
+    return picked(pieces, [range(at.lanes)], [order.index(lane) for lane in range(at.lanes)])
 
 
 def _is_contiguous(index: Index) -> bool:
@@ -233,8 +256,9 @@ def read_padded(source: Source, indices: Indices, fill: Val) -> Val:
             return [fill]
         return [select(inside, source[[index.clamped(extent) for index, extent in axes]], fill)]
 
-    straddling = [i for i, extent in axes if i.lanes > 1 and (i.low < 0 or i.high >= extent)]
-    if not any(i.terms for i in straddling) or any(index.has_vector_atom for index, _ in axes):
+    straddling = [i for i, extent in axes if i.lanes > 1 and not i.stays_within(extent)]
+    is_known = not any(i.terms or varies(i.constant, *source.shape) for i in straddling)
+    if is_known or any(index.has_vector_atom or varies(*index.spread) for index, _ in axes):
         return guarded()[0]
     # Clamping lane by lane scatters the load, so only vectors across an edge pay for it.
     whole = all_of(

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from mlir import ir
 from mlir.dialects import func
 
+from convoy.dialect.extent import Factor
 from convoy.dialect.types import I32, DType
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ T = TypeVar("T")
 class _Body:
     entry: ir.Block
     index_dtype: DType
+    factors: Callable[[Factor], ir.Value] | None
     nested: list[dict[Hashable, Any]] = field(default_factory=lambda: [{}])
 
 
@@ -27,9 +29,14 @@ _BODY: ContextVar[_Body] = ContextVar("the body being emitted")
 
 
 @contextmanager
-def body(entry: ir.Block, index_dtype: DType) -> Iterator[None]:
-    """Emit at the end of `entry`, the first block of a function."""
-    token = _BODY.set(_Body(entry, index_dtype))
+def body(
+    entry: ir.Block, index_dtype: DType, factors: Callable[[Factor], ir.Value] | None = None
+) -> Iterator[None]:
+    """Emit at the end of `entry`, the first block of a function.
+
+    A kernel gets the `factors` of sizes that vary as int64. Elsewhere such a size is one op.
+    """
+    token = _BODY.set(_Body(entry, index_dtype, factors))
     try:
         with ir.InsertionPoint(entry):
             yield
@@ -51,6 +58,10 @@ def inside(block: ir.Block) -> Iterator[None]:
 
 def index_dtype() -> DType:
     return _BODY.get().index_dtype
+
+
+def factors() -> Callable[[Factor], ir.Value] | None:
+    return _BODY.get().factors
 
 
 def once(key: Hashable, make: Callable[[], T]) -> T:

@@ -11,7 +11,9 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
-from convoy.dialect.types import BF16, BOOL, F32, I16, U16, U32, DType, mlir_name
+from convoy.dialect.extent import Extent, Monomial, fixed_part, varies
+from convoy.dialect.irdl import extent_value
+from convoy.dialect.types import BF16, BOOL, F32, I16, I32, I64, U16, U32, DType, mlir_name
 from convoy.lowering.emit import scope
 
 Operand: TypeAlias = "Val | float"
@@ -201,9 +203,13 @@ def _by_kind(dtype: DType, floating: Any, signed: Any, unsigned: Any) -> Any:
 
 
 def constant(number: float | Sequence[float], dtype: DType, lanes: int = 1) -> Val:
-    """A number in every lane, or one number for each lane."""
+    """A number in every lane, or one number for each lane. A size that varies counts as one."""
     numbers = list(number) if isinstance(number, Sequence) else [number]
     lanes = max(lanes, len(numbers))
+    if isinstance(number, Extent):
+        return _size(number, dtype).splat(lanes)
+    if varies(*numbers):
+        return from_lanes([constant(each, dtype) for each in numbers]).splat(lanes)
 
     def element(each: float) -> ir.Attribute:
         if dtype == BF16:
@@ -221,6 +227,27 @@ def constant(number: float | Sequence[float], dtype: DType, lanes: int = 1) -> V
         return Val(arith.ConstantOp(result, attribute).result, dtype, lanes)
 
     return scope.at_entry(("constant", repr(numbers), dtype, lanes), make)
+
+
+def _size(size: Extent, dtype: DType) -> Val:
+    if (factors := scope.factors()) is None:
+        whole = scope.at_entry(("size", size), lambda: extent_value(size, register_type(I64)))
+        return Val(whole, I64).to(dtype)
+    if dtype not in (I32, I64):
+        return _size(size, I64).to(dtype)
+
+    def product(monomial: Monomial) -> Val:
+        *others, last = monomial
+        value = Val(factors(last), I64).to(dtype)
+        return value * product(tuple(others)) if others else value
+
+    def emit() -> Val:
+        if shift := fixed_part(size):
+            return constant(size - shift, dtype) + shift
+        first, *others = (product(m) if c == 1 else product(m) * c for m, c in size.terms.items())
+        return sum(others, first)
+
+    return scope.once(("size", size, dtype), emit)
 
 
 def unified(*operands: Operand, lanes: int = 1) -> list[Val]:

@@ -200,7 +200,7 @@ class GpuModule(KernelModule):
                 [_MODULE_SYMBOL, self.define(function, algorithm)],
                 grid,
                 block,
-                list(map(self.main.address, kernel.arguments)),
+                list(map(self.argument, kernel.arguments)),
                 dynamic_shared_memory_size=self.main.number(kernel.shared_bytes),
             )
         self.describe(launch, layers, algorithm, flops)
@@ -221,7 +221,7 @@ def _complete_signature(function: gpu.GPUFuncOp, kernel: GpuKernel) -> None:
     attributes = function.attributes
     types = [argument.type for argument in kernel.entry.arguments]
     attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-    attributes["arg_attrs"] = ir.ArrayAttr.get([*map(kernel.argument_attributes, kernel.arguments)])
+    attributes["arg_attrs"] = ir.ArrayAttr.get([*map(kernel.argument_attributes, kernel.views)])
     attributes["known_block_size"] = ir.DenseI32ArrayAttr.get(kernel.block_shape)
     # Otherwise ptxas may spill registers to fit more blocks on a multiprocessor.
     attributes["nvvm.minctasm"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 1)

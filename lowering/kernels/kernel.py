@@ -1,4 +1,4 @@
-"""What CPU and GPU kernels share: pointer arguments that appear on demand."""
+"""What CPU and GPU kernels share: arguments that appear on demand."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import llvm
 
+from convoy.dialect.extent import Factor
 from convoy.dialect.types import BF16, I32, U16, Array
 from convoy.lowering.emit.memory import Pointer, Tensor
 from convoy.lowering.emit.value import constant
@@ -20,9 +21,13 @@ class Kernel:
 
     def __init__(self, entry: ir.Block) -> None:
         self.entry = entry
-        self.arguments: dict[View, ir.Value] = {}
-        """The view that each pointer argument starts at, in order."""
+        self.arguments: dict[View | Factor, ir.Value] = {}
+        """In order: the view that each pointer starts at, and the factors of sizes that vary."""
         self.kept: dict[View, Tensor] = {}
+
+    @property
+    def views(self) -> list[View]:
+        return [each for each in self.arguments if isinstance(each, View)]
 
     def keep(self, view: View, private: Tensor) -> None:
         """Hold a tensor that no other kernel touches in the thread's or the block's own memory."""
@@ -35,6 +40,12 @@ class Kernel:
             pointer = self.entry.add_argument(llvm.PointerType.get(), ir.Location.unknown())
             self.arguments[view] = pointer
         return Tensor.strided(Pointer(self.arguments[view], view.dtype), view.shape, view.strides)
+
+    def factor(self, factor: Factor) -> ir.Value:
+        if factor not in self.arguments:
+            int64 = ir.IntegerType.get_signless(64)
+            self.arguments[factor] = self.entry.add_argument(int64, ir.Location.unknown())
+        return self.arguments[factor]
 
     def constant(self, array: Array) -> Tensor:
         """Put an array among the library's weights."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from convoy.dialect.attributes import annotate
+from convoy.dialect.extent import Factor, typical
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import TensorType, dense_strides
 from convoy.lowering.emit.formula import Formula
@@ -72,6 +73,12 @@ class KernelModule:
         """Arena memory through which one kernel hands results to a later one."""
         return View.dense(tensor, Space.ARENA, name)
 
+    def argument(self, argument: View | Factor) -> ir.Value:
+        """What `main` passes for one of a kernel's `arguments`."""
+        if isinstance(argument, View):
+            return self.main.address(argument)
+        return self.main.number(argument.extent, "i64")
+
     def define(self, function: ir.OpView, algorithm: str, text: str = "") -> str:
         """Name a finished function, or drop it for an equal one. Returns the name to call.
 
@@ -92,7 +99,7 @@ class KernelModule:
             call.operation,
             layers=tuple(dict.fromkeys(layers)),
             algorithm=algorithm,
-            flops=int(flops),
+            flops=int(typical(flops)),
         )
 
     def finish(self) -> None:

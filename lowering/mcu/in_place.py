@@ -85,7 +85,7 @@ class _Reads(Elements):
 
     def __init__(self, kernel: Kernel, placement: Placement, shape: Shape) -> None:
         super().__init__(kernel, placement)
-        self.at = [unknown(range(extent)) for extent in shape]
+        self.at = [unknown(extent) for extent in shape]
         self._place = linear(self.at, dense_strides(shape))
         self.views: list[tuple[View, bool]] = []
 

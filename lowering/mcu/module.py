@@ -89,7 +89,7 @@ class McuModule(CpuModule):
         with super().kernel(layers, algorithm, flops) as kernel:
             yield kernel
         self._calls += 1
-        for view in kernel.arguments:
+        for view in kernel.views:
             self._first_use.setdefault(view.buffer, self._calls)
             self._last_use[view.buffer] = self._calls
 

@@ -90,7 +90,7 @@ class View:
         strides: list[int] = []
         remaining, stride = 1, 1
         for extent in reversed(shape):
-            if remaining == 1 and extent > 1:
+            if remaining == 1 and extent != 1:
                 remaining, stride = runs.pop()
             if remaining % extent:
                 return None
@@ -102,8 +102,8 @@ class View:
         """The extent and stride of each run of axes that steps through memory evenly."""
         runs: list[tuple[int, int]] = []
         for extent, stride in zip(self.shape, self.strides, strict=True):
-            if runs and extent > 1 and runs[-1][1] == extent * stride:
+            if runs and extent != 1 and runs[-1][1] == extent * stride:
                 runs[-1] = (runs[-1][0] * extent, stride)
-            elif extent > 1:
+            elif extent != 1:
                 runs.append((extent, stride))
         return runs

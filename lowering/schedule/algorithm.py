@@ -22,6 +22,8 @@ class Algorithm:
     name: ClassVar[str]
     family: ClassVar[str]
     """Of the targets that it is for."""
+    takes_varying_sizes: ClassVar[bool] = False
+    """Whether it generates code for `workload.sizes`. If not, it is left out where those vary."""
 
     def __init__(self, workload: Workload, target: Target) -> None:
         self.workload = workload

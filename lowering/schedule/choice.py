@@ -73,12 +73,16 @@ class Scheduler:
         for cls in self.algorithms:
             with reporting_faults([cls]):
                 known[cls.name] = cls(workload, self.target)
-                allowed += [known[cls.name]] * bool(known[cls.name].applies())
+                fits = cls.takes_varying_sizes or not workload.varying
+                allowed += [known[cls.name]] * bool(fits and known[cls.name].applies())
         if name := wanted.algorithm:
             listed = ", ".join(known)
             require(name in known, f"asks for the unknown algorithm {name!r}; there are: {listed}")
             if known[name] not in allowed:
-                cause = f": {refusal}" if (refusal := known[name].refusal()) else ""
+                refusal = known[name].refusal()
+                if workload.varying and not known[name].takes_varying_sizes:
+                    refusal = "it needs fixed shapes"
+                cause = f": {refusal}" if refusal else ""
                 usable = ", ".join(each.name for each in allowed) or "none"
                 raise InvalidOp(f"cannot use the algorithm {name!r}{cause}; it can use: {usable}")
             allowed = [known[name]]

@@ -27,6 +27,7 @@ class Workload:
     kind: str
     """`conv`, `conv_transpose` or `matmul`."""
     geometry: ConvGeometry
+    """At the typical shape, which decides the schedule."""
     layout: Layout
     input_dtype: DType
     weight_dtype: DType
@@ -40,6 +41,8 @@ class Workload:
     accumulator: str = ""
     half_loss: str = ""
     """What it would lose in the halves that were asked for, if that is too much."""
+    varying: ConvGeometry | None = None
+    """The geometry with its `Extent`s, if it has any."""
 
     @staticmethod
     def of(
@@ -64,9 +67,15 @@ class Workload:
         loss = ""
         if precision == "f16" and dtypes[0] == F32 and weights is not None:
             loss = float16_loss(weights)
-        return Workload(
-            kind, geometry, layout, *dtypes, precision, *flags, *bounds, accumulator, loss
-        )
+        fields = layout, *dtypes, precision, *flags, *bounds, accumulator, loss
+        if geometry.varies:
+            return Workload(kind, geometry.typical, *fields, varying=geometry)
+        return Workload(kind, geometry, *fields)
+
+    @property
+    def sizes(self) -> ConvGeometry:
+        """The geometry that a generator must serve."""
+        return self.varying or self.geometry
 
     @property
     def transposed(self) -> bool:

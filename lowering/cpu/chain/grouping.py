@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from convoy.dialect.extent import typical
 from convoy.dialect.op import Op, producer
 from convoy.dialect.ops import Convolution, Elementwise, LayoutTransform, Pool, Resize, Transpose
 from convoy.dialect.ops.conv import ConvGeometry
@@ -49,7 +50,7 @@ class Staged(NamedTuple):
     @property
     def input_bytes(self) -> int:
         """Bytes count like floats: in a chain they save being narrowed and widened again."""
-        return F32.itemsize * type_of(self.input).size // self.geometry.batch
+        return F32.itemsize * typical(type_of(self.input).size) // self.geometry.batch
 
 
 def inlined_on_cpu(
@@ -77,7 +78,8 @@ def _staged(op: Op, choice: Candidate | None) -> Staged | None:
     is_plain = (
         all(window == Window() for window in (*leading, last)) and rows.size * columns.size > 1
     )
-    return Staged(op, geometry) if is_plain and has_a_stage(geometry, dtype_of(op.input)) else None
+    is_staged = is_plain and has_a_stage(geometry, dtype_of(op.input))
+    return Staged(op, geometry.typical) if is_staged else None
 
 
 def _chains(layers: Iterable[Staged], target: CpuTarget) -> list[list[Staged]]:

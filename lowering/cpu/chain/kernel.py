@@ -11,6 +11,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from convoy.dialect.extent import always_below, capacity, typical
 from convoy.dialect.types import HALVES, U8
 from convoy.lowering.cpu.chain.fingerprint import emit_samples, facts_of
 from convoy.lowering.cpu.chain.link import Link, weight_bytes
@@ -76,7 +77,8 @@ class _Chain:
 
     def _reads_in_place(self, stage: Stage) -> bool:
         feed, g = stage.feed, self.layers[0].geometry
-        padded = feed.top or feed.left or feed.height > g.height or feed.width > g.width
+        fits = always_below(feed.height, g.height + 1) and always_below(feed.width, g.width + 1)
+        padded = feed.top or feed.left or not fits
         converted = feed.dtype != self.source.dtype or feed.shift
         return isinstance(self.source, Tensor) and not (padded or converted or feed.dense)
 
@@ -86,14 +88,16 @@ class _Chain:
         if self.kernel.recall(current_store(), facts, self._emit_samples):
             return
         for image, step, shares, starts_image in self._pieces():
-            if self.layers[-1].geometry.batch > 1:
+            if self.layers[-1].geometry.batch != 1:
                 for ring in filter(None, self.rings):
                     ring.forget_if(starts_image)
             self._step(len(self.layers) - 1, image, step, shares)
 
     def _emit_samples(self) -> bool:
         emit_samples(self.kernel, self.elements, self.layers, self.source, self.rings)
-        return not self.elements.has_tables
+        # The code of sizes that vary depends on their ranges, which the samples do not show.
+        varies = any(layer.geometry.varies for layer in self.layers)
+        return not (self.elements.has_tables or varies)
 
     def _pieces(self) -> Iterator[Piece]:
         last, g = self.stages[-1], self.layers[-1].geometry
@@ -102,14 +106,14 @@ class _Chain:
         work = (
             sum(each.flops + 4 * weight_bytes(each.choice) for each in self.layers) + 10 * outputs
         )
-        if work < _MIN_SHARED_WORK or self.kernel.target.is_bare_metal:
+        if capacity(work) < _MIN_SHARED_WORK or self.kernel.target.is_bare_metal:
             return whole_steps(last, loop(positions))
         grid = Grid(last, g.batch, last.strips, last.shares)
         # To split a row of a chain is to repeat all the earlier layers' work for it.
-        if len(self.layers) > 1 and g.batch * g.out_height >= _PLENTY_IN_A_CHAIN:
+        if len(self.layers) > 1 and typical(g.batch * g.out_height) >= _PLENTY_IN_A_CHAIN:
             strips = replace(last.strips, are_inner=False)
             grid = Grid(last, g.batch, Strips() if last.steps == g.out_height else strips, 1)
-        if positions >= _PLENTY_OF_STEPS or grid.count == positions:
+        if typical(positions) >= _PLENTY_OF_STEPS or grid.count == positions:
             return whole_steps(last, self.kernel.units(positions))
         self.reads_by_strips = not grid.strips.are_inner
         return grid.pieces(self.kernel, self.afresh)

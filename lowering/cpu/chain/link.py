@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import TensorType
+from convoy.dialect.types import TensorType, largest_shape
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
 from convoy.lowering.cpu.conv.pooling import PoolStage, has_a_stage
 from convoy.lowering.cpu.conv.stage import Stage
@@ -131,7 +131,8 @@ def _can_hand_over(first: Link, second: Link, network: Network) -> bool:
     if shape != (b.batch, b.height, b.width, b.in_channels):
         return False
     # Both maps only rearrange axes, so a step along each and the far corner tell them apart.
-    samples = [*np.minimum(np.eye(4, dtype=int), np.subtract(shape, 1)), np.subtract(shape, 1)]
+    corner = np.subtract(largest_shape(shape), 1)
+    samples = [*np.minimum(np.eye(4, dtype=int), corner), corner]
     tail = network.tails[first.result]
     return all(
         list(tail.place(first.layer.in_sums(*first.logical(*at)))) == list(second.in_input(*at))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from convoy.dialect.extent import always_below, maximum, minimum, varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import HALVES, I32, DType, round_up
 from convoy.lowering.cpu.conv.stage import Stage
 from convoy.lowering.cpu.conv.tile import CACHE_LINE, staggered
 from convoy.lowering.cpu.module import CpuKernel
-from convoy.lowering.emit.control import loop, only_if, tiles, vectors
+from convoy.lowering.emit.control import loop, negated, only_if, tiles, vectors
 from convoy.lowering.emit.index import Condition, Index
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val, constant
@@ -33,8 +34,11 @@ class Ring:
         self.geometry, self._dtype = geometry, dtype
         self.lanes = kernel.target.vector_bytes // feed.dtype.itemsize
         self.float_lanes = kernel.target.vector_bytes // 4
-        self.slots = min(stage.rows_held, feed.height)
-        width, channels = max(feed.width, feed.left + geometry.width), geometry.in_channels
+        self.slots = (
+            stage.rows_held if varies(feed.height) else minimum(stage.rows_held, feed.height)
+        )
+        wraps = not always_below(feed.height, self.slots + 1)
+        width, channels = maximum(feed.width, feed.left + geometry.width), geometry.in_channels
         self.row_size = width * channels
         pitch, slack = staggered(self.row_size, feed.dtype), CACHE_LINE // feed.dtype.itemsize
         if kernel.target.is_bare_metal:
@@ -44,7 +48,7 @@ class Ring:
 
         def locate(indices: Sequence[Index]) -> Index:
             row, column, channel = indices
-            slot = row % self.slots if self.slots < feed.height else row
+            slot = row % self.slots if wraps else row
             return slot * pitch + column * column_step + channel * channel_step
 
         self.image = Tensor(self.memory, (feed.height, width, channels), locate)
@@ -57,7 +61,7 @@ class Ring:
     def _fill_margins(self, width: int) -> None:
         feed, channels = self.feed, self.geometry.in_channels
         right = feed.left + self.geometry.width
-        margins = [(first, end) for first, end in ((0, feed.left), (right, width)) if end > first]
+        margins = [(first, end) for first, end in ((0, feed.left), (right, width)) if end != first]
         for slot in loop(self.slots if margins else 0):
             for first, end in margins:
                 for plane in loop(channels if feed.planar else 1):
@@ -81,7 +85,7 @@ class Ring:
             inside = (row - feed.top).within(height)
             for _ in only_if(inside):
                 produce(Index.from_value((row - feed.top).value(), 0, height - 1))
-            for _ in only_if(not inside if isinstance(inside, bool) else ~inside):
+            for _ in only_if(negated(inside)):
                 self._fill(row, 0, Index(), self.row_size)
         self._filled[()] = end.value().to(I32)
 

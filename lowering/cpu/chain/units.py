@@ -102,7 +102,7 @@ class Grid:
             yield Piece(
                 image,
                 Index.from_value(found.step, 0, self.stage.steps - 1),
-                Shares(shares.first, shares.end, taken if most > 1 else None, new),
+                Shares(shares.first, shares.end, taken if most != 1 else None, new),
                 place.below(1),
             )
 

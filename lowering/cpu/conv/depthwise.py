@@ -31,6 +31,7 @@ class Depthwise(CpuAlgorithm):
     """Knob: a tile has up to `pixels` pixels of one row."""
 
     name = "depthwise"
+    takes_varying_sizes = True
     row_knobs: ClassVar[Knobs | None] = {}
     precisions = ("f16",)
     why_single = "no bfloat16 instruction keeps channels apart, so rounding would gain nothing"
@@ -79,7 +80,7 @@ class _DepthwiseStage(SlidingStage):
     def __init__(
         self, algorithm: Depthwise, kernel: CpuKernel, parameters: Parameters, pixels: int
     ) -> None:
-        g, lanes = algorithm.geometry, algorithm.lanes
+        g, lanes = algorithm.workload.sizes, algorithm.lanes
         feed = Feed(algorithm.dtype, g.height, g.width, shift=parameters.zero_point)
         super().__init__(g, feed, lanes, pixels)
         self.is_integer = algorithm.workload.is_integer

@@ -8,13 +8,20 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from convoy.dialect.extent import capacity
 from convoy.dialect.types import ceil_div
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
 from convoy.lowering.cpu.conv.filters import Channels, Filters, filter_cycles
 from convoy.lowering.cpu.conv.stage import Feed, Shares, Sink, Span, Stage, Strips
 from convoy.lowering.cpu.conv.teams import Teamwork
-from convoy.lowering.cpu.conv.tile import most_pixels, pixel_tiles, pixels_before, tile_sizes
+from convoy.lowering.cpu.conv.tile import (
+    most_pixels,
+    pixel_tiles,
+    pixels_before,
+    tile_size,
+    tile_sizes,
+)
 from convoy.lowering.cpu.conv.traffic import spilled, with_weight_traffic
 from convoy.lowering.cpu.instructions import Dot, dot_for
 from convoy.lowering.cpu.module import CpuKernel
@@ -32,6 +39,7 @@ class Direct(CpuAlgorithm):
     weights before the next tile's turn. A step has up to `band` rows."""
 
     name = "direct"
+    takes_varying_sizes = True
     precisions = ("bf16", "f16")
     row_knobs: ClassVar[Knobs | None] = {"band": 1}
 
@@ -116,11 +124,12 @@ class DirectStage(Stage):
     def __init__(
         self, algorithm: Direct, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
     ) -> None:
-        g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
+        g, dot = self.geometry, self.dot = algorithm.workload.sizes, algorithm.dot
         self.pixels = knobs["pixels"]
         self.steps = ceil_div(g.out_height, knobs["band"])
         tallest = ceil_div(g.out_height, self.steps)
-        self.rows_held, self.band_pixels = g.rows.reach(tallest), tallest * g.out_width
+        self.rows_held = g.rows.reach(capacity(tallest))
+        self.band_pixels = tallest * g.out_width
 
         # Copying a few channels is quickest plane by plane, and a tile reads scalars anyway.
         planar = g.in_channels <= 4 and dot.depth == 1 and not dot.by_lane
@@ -152,7 +161,7 @@ class DirectStage(Stage):
 
     def _tile_size(self, vectors: int) -> int:
         shortest = self.geometry.out_height // self.steps * self.geometry.out_width
-        return min(most_pixels(self.dot, vectors, self.pixels), shortest)
+        return tile_size(shortest, most_pixels(self.dot, vectors, self.pixels))
 
     def _tiles_in(self, strips: Span, vectors: int) -> Span:
         """A narrower last panel has larger tiles, which go with the strips they start in."""
@@ -167,6 +176,8 @@ class DirectStage(Stage):
             size, tiles = self._tile_size(vectors), self._tiles_in(strips, vectors)
             first = first.at_most(pixels_before(count, size, tiles.first)).at_most(count - size)
             end = end.at_least(pixels_before(count, size, tiles.end))
+        if self.geometry.varies:  # A band may have fewer pixels than a tile.
+            first = first.at_least(0)
         first_row, last_row = top + first // width, top + (end - 1) // width
         return first_row * window.stride, last_row * window.stride + window.span
 
@@ -190,9 +201,8 @@ class DirectStage(Stage):
         width = self.geometry.out_width
         for sweep in self.filters.sweeps(shares):
             vectors = sweep.vectors
-            largest = most_pixels(self.dot, vectors, self.pixels)
             wanted = shares.strips and self._tiles_in(shares.strips, vectors)
-            for start, size, turn in pixel_tiles(rows * width, largest, wanted):
+            for start, size, turn in pixel_tiles(rows * width, self._tile_size(vectors), wanted):
                 pixels = [divmod(start + pixel, width) for pixel in range(size)]
                 pixels = [(first_row + row, column) for row, column in pixels]
                 for channels in sweep:

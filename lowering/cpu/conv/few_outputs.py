@@ -34,6 +34,7 @@ class FewOutputs(CpuAlgorithm):
     """Knob: a tile has up to `pixels` pixels of one row."""
 
     name = "few_outputs"
+    takes_varying_sizes = True
     row_knobs: ClassVar[Knobs | None] = {}
 
     @property
@@ -67,7 +68,7 @@ class _FewOutputsStage(Stage):
     def __init__(
         self, algorithm: FewOutputs, kernel: CpuKernel, parameters: Parameters, pixels: int
     ) -> None:
-        g = self.geometry = algorithm.geometry
+        g = self.geometry = algorithm.workload.sizes
         self.lanes, self.pixels = algorithm.lanes, pixels
         self.steps, self.rows_held = g.out_height, g.rows.span
         height, width = g.rows.reach(g.out_height), g.columns.reach(g.out_width)

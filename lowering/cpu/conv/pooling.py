@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from convoy.dialect.extent import varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import F32, I8, I32, U8, DType, lowest
 from convoy.lowering.cpu.conv.sliding import Combine, SlidingStage, can_slide
@@ -18,7 +19,8 @@ _MIN_CHANNELS = 4
 
 
 def has_a_stage(geometry: ConvGeometry, dtype: DType) -> bool:
-    return geometry.in_channels >= _MIN_CHANNELS and dtype in (F32, I8, U8) and can_slide(geometry)
+    has_vectors = not varies(geometry.in_channels) and geometry.in_channels >= _MIN_CHANNELS
+    return has_vectors and dtype in (F32, I8, U8) and can_slide(geometry)
 
 
 class PoolStage(SlidingStage):
@@ -29,10 +31,10 @@ class PoolStage(SlidingStage):
         dtype = layer.input_dtype if layer.kind == "max" else F32
         feed = Feed(dtype, g.height, g.width, shift=layer.zero_point)
         super().__init__(g, feed, kernel.target.vector_bytes // dtype.itemsize, _PIXELS)
+        self.neutral = lowest(dtype) if self.kind == "max" else 0
 
     def start(self, channels: Index) -> Val:
-        dtype = self.feed.dtype
-        return constant(lowest(dtype) if self.kind == "max" else 0, dtype, channels.lanes)
+        return constant(self.neutral, self.feed.dtype, channels.lanes)
 
     def combiner(self, tap_row: Index, channels: Index, member: int) -> Combine:
         if self.kind == "max":

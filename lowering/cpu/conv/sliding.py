@@ -1,6 +1,7 @@
 """Windows that keep channels apart: depthwise convolution and pooling. Vectors run along channels.
 
 Padding is skipped, not read: the rows by the loop's bounds, the columns by peeling the edge tiles.
+Where the width varies, a tile tests its outermost columns instead.
 """
 
 from __future__ import annotations
@@ -8,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from convoy.dialect.extent import typical, varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.conv.stage import Feed, Shares, Sink, Stage
-from convoy.lowering.emit.control import accumulate, loop, only_if
-from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.control import accumulate, choose, loop, only_if, overlapping_tiles
+from convoy.lowering.emit.index import Condition, Index, vector_at
 from convoy.lowering.emit.memory import Tensor, keep_loads_apart
-from convoy.lowering.emit.value import Val
+from convoy.lowering.emit.value import Val, constant
 
 Combine: TypeAlias = Callable[[Val, Val, int], Val]
 """Takes a total, an input and its column in the window, and gives the new total."""
@@ -31,6 +33,9 @@ def can_slide(geometry: ConvGeometry) -> bool:
 
 
 class SlidingStage(Stage):
+    neutral: float = 0
+    """An input that leaves a total as it is."""
+
     def __init__(self, geometry: ConvGeometry, feed: Feed, lanes: int, pixels: int) -> None:
         self.geometry, self.feed, self.lanes, self.pixels = geometry, feed, lanes, pixels
         self.steps = geometry.out_height
@@ -73,8 +78,11 @@ class SlidingStage(Stage):
     def _column_tiles(self) -> Iterator[tuple[Index, int]]:
         """Those that touch the padding come one by one, and the rest as a loop."""
         g, window = self.geometry, self.geometry.columns
-        count = ceil_div(g.out_width, self.pixels)
-        size = ceil_div(g.out_width, count)
+        count = ceil_div(typical(g.out_width), self.pixels)
+        size = ceil_div(typical(g.out_width), count)
+        if varies(g.width):
+            yield from (tile[1:] for tile in overlapping_tiles(g.out_width, size))
+            return
         inner_first = min(ceil_div(window.before, size * window.stride), count)
         unpadded = (g.width + window.before - window.span) // window.stride + 1
         inner_end = max(min(unpadded, g.out_width) // size, inner_first)
@@ -101,9 +109,9 @@ class SlidingStage(Stage):
                 combine = self.combiner(tap_row, channels, member)
                 for offset in sorted(readers):
                     column = first * window.stride - window.before + offset
-                    if column.low >= 0 and column.high < g.width:
+                    if (inside := column.within(g.width)) is not False:
                         y = top + tap_row * g.rows.dilation
-                        inputs = self._read(image, y, column, channels, member)
+                        inputs = self._read_if(inside, image, y, column, channels, member)
                         for pixel, tap in readers[offset]:
                             totals[pixel] = combine(totals[pixel], inputs, tap)
             return totals
@@ -111,6 +119,23 @@ class SlidingStage(Stage):
         first_tap = ((g.rows.dilation - 1 - top) // g.rows.dilation).at_least(0)
         end_tap = ((g.height + g.rows.dilation - 1 - top) // g.rows.dilation).at_most(g.rows.size)
         return accumulate(end_tap, [self.start(channels)] * count, add_row, first_tap)
+
+    def _read_if(
+        self,
+        inside: Condition,
+        image: Tensor,
+        row: Index,
+        column: Index,
+        channels: Index,
+        member: int,
+    ) -> Val:
+        def read() -> list[Val]:
+            return [self._read(image, row, column, channels, member)]
+
+        if inside is True:
+            return read()[0]
+        padding = [constant(self.neutral, image.dtype, channels.lanes)]
+        return choose(inside, padding, read, lambda: padding)[0]
 
     def _read(self, image: Tensor, row: Index, column: Index, channels: Index, member: int) -> Val:
         """For each of these output channels, the input that is number `member` of its group."""

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from convoy.dialect.extent import typical, varies
 from convoy.dialect.types import U16, U32, DType, ceil_div, round_up
 from convoy.lowering.cpu.conv.stage import Span
 from convoy.lowering.cpu.instructions import LONGEST_HALF_SUM, Dot
-from convoy.lowering.emit.control import accumulate, loop
+from convoy.lowering.emit.control import accumulate, loop, overlapping_tiles
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
 from convoy.lowering.emit.lanes import joined
 from convoy.lowering.emit.memory import Pointer, keep_loads_apart
@@ -28,6 +29,7 @@ CACHE_LINE = 64
 
 _PIPES = 2
 _MAX_REPEATED_SHARE = 0.015
+_TILE_OVERHEAD = 0.4  # In pixels: a smaller tile loads as many weights.
 
 
 @dataclass(frozen=True)
@@ -178,11 +180,20 @@ def _added(totals: Sequence[Val], partials: Sequence[Val]) -> list[Val]:
 def staggered(count: int, dtype: DType) -> int:
     """Round a stride up to an odd number of cache lines, to spread rows over the cache's sets."""
     line = CACHE_LINE // dtype.itemsize
-    return (ceil_div(count, line) | 1) * line
+    return (ceil_div(count, line) // 2 * 2 + 1) * line
+
+
+def tile_size(fewest: int, largest: int) -> int:
+    """For `fewest` pixels or a few more. A count that varies gets one size, which wastes least."""
+    if not varies(fewest):
+        return min(largest, fewest)
+    count = typical(fewest)
+    sizes = range(largest, max(largest - 2, 0), -1) if count > largest else [count]
+    return min(sizes, key=lambda size: ceil_div(count, size) * (size + _TILE_OVERHEAD))
 
 
 def pixel_tiles(
-    count: Index, largest: int, wanted: Span | None = None
+    count: Index, size: int, wanted: Span | None = None
 ) -> Iterator[tuple[Index, int, tuple[Index, int]]]:
     """Cover `count` pixels. Yields each tile's start, its size, and its `turn` for `multiply`.
 
@@ -195,7 +206,6 @@ def pixel_tiles(
             return loop(end, first)
         return loop(wanted.end.at_most(end), wanted.first.at_least(first))
 
-    size = min(largest, count.low)
     if _has_two_sizes(count, size):
         total = ceil_div(count.constant, size)
         small, large_count = divmod(count.constant, total)
@@ -204,13 +214,13 @@ def pixel_tiles(
         for number in numbers(Index.of(total), large_count):
             yield number * small + large_count, small, (number, total)
         return
-    for number in numbers((count + (size - 1)) // size):
-        yield (number * size).at_most(count - size), size, (number, ceil_div(count.high, size))
+    total = ceil_div(typical(count.high), size)
+    for number, start, pixels in overlapping_tiles(count, size, numbers):
+        yield start, pixels, (number, total)
 
 
-def pixels_before(count: Index, largest: int, number: Index) -> Index:
+def pixels_before(count: Index, size: int, number: Index) -> Index:
     """How many pixels the tiles of `pixel_tiles` before this one cover."""
-    size = min(largest, count.low)
     if not _has_two_sizes(count, size):
         return (number * size).at_most(count)
     small, large_count = divmod(count.constant, ceil_div(count.constant, size))

@@ -16,7 +16,7 @@ from convoy.dialect.window import Window
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
 from convoy.lowering.cpu.conv.filters import Channels, Filters, filter_cycles
 from convoy.lowering.cpu.conv.stage import Feed, Shares, Sink, Stage
-from convoy.lowering.cpu.conv.tile import most_pixels, pixel_tiles, tile_sizes
+from convoy.lowering.cpu.conv.tile import most_pixels, pixel_tiles, tile_size, tile_sizes
 from convoy.lowering.cpu.instructions import Dot, exact_zero_dot
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import accumulate, loop, only_if
@@ -30,6 +30,7 @@ class Transposed(CpuAlgorithm):
     """Knobs: a tile has up to `pixels` by `vectors` sums."""
 
     name = "transposed"
+    takes_varying_sizes = True
     precisions = ("bf16", "f16")
     row_knobs: ClassVar[Knobs | None] = {}
 
@@ -71,7 +72,7 @@ class _TransposedStage(Stage):
     def __init__(
         self, algorithm: Transposed, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
     ) -> None:
-        g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
+        g, dot = self.geometry, self.dot = algorithm.workload.sizes, algorithm.dot
         self.pixels = knobs["pixels"]
         self.steps = g.out_height
         self.rows_held = _halo(g.rows) + 1
@@ -91,7 +92,7 @@ class _TransposedStage(Stage):
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         g = self.geometry
         for sweep in self.filters.sweeps(shares):
-            largest = most_pixels(self.dot, sweep.vectors, self.pixels)
+            largest = tile_size(self.phase_width, most_pixels(self.dot, sweep.vectors, self.pixels))
             for channels in sweep:
                 for offset in loop(g.columns.stride):
                     for start, size, _ in pixel_tiles(Index.of(self.phase_width), largest):

@@ -59,6 +59,7 @@ class Winograd(CpuAlgorithm):
     by `vectors` vectors; and up to `panels` of those are multiplied before transforming back."""
 
     name = "winograd"
+    takes_varying_sizes = True
     why_single = "Winograd's larger tiles would magnify the rounding of halves"
 
     @functools.cached_property
@@ -159,7 +160,7 @@ class Winograd(CpuAlgorithm):
             spilled(block_bytes, self.target) == 1 and b.steps <= _MOST_BLOCKS_HANDED_OVER
         )
         apart = later.least_cycles + whole.preparing + _PHASE_CYCLES
-        if self.geometry.batch == 1 and is_free and apart < whole.least_cycles:
+        if self.workload.sizes.batch == 1 and is_free and apart < whole.least_cycles:
             return True, later.penalty
         return False, whole.penalty
 
@@ -167,7 +168,8 @@ class Winograd(CpuAlgorithm):
         blocking = self.blocking(knobs)
         room = blocking.by_position(self.geometry.in_channels, self.dot.operand)
         is_phased, _ = self._phasing(blocking)
-        return TensorType((blocking.steps, *room.shape), room.dtype) if is_phased else None
+        steps = blocking.resized(self.workload.sizes).steps
+        return TensorType((steps, *room.shape), room.dtype) if is_phased else None
 
     def cost(self, knobs: Knobs) -> float:
         g, dot, width = self.geometry, self.dot, knobs["vectors"]
@@ -202,15 +204,16 @@ class Winograd(CpuAlgorithm):
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         blocking = self.blocking(knobs)
-        return ProductStage(kernel, blocking, parameters, self._teamwork(blocking, prepares=True))
+        team = self._teamwork(blocking, prepares=True)
+        return ProductStage(kernel, blocking.resized(self.workload.sizes), parameters, team)
 
     def phase(
         self, number: int, kernel: CpuKernel, parameters: Parameters, knobs: Knobs, handover: Tensor
     ) -> Stage:
-        blocking = self.blocking(knobs)
+        team = self._teamwork(self.blocking(knobs), prepares=False)
+        blocking = self.blocking(knobs).resized(self.workload.sizes)
         if number == 0:
             return InputStage(kernel, blocking, parameters.zero_point, handover)
-        team = self._teamwork(blocking, prepares=False)
         return ProductStage(kernel, blocking, parameters, team, handover)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convoy.dialect.extent import least, varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import F32, HALVES, Array, DType, TensorType, ceil_div, round_up
 from convoy.lowering.cpu.conv.algorithm import Parameters
@@ -17,6 +18,7 @@ from convoy.lowering.cpu.conv.tile import (
     pixel_tiles,
     pixels_before,
     staggered,
+    tile_size,
 )
 from convoy.lowering.cpu.conv.toom_cook import (
     TiledAxis,
@@ -66,6 +68,12 @@ class Blocking:
     def last_block(self) -> int:
         return self.tiles - (self.steps - 1) * self.block
 
+    def resized(self, geometry: ConvGeometry) -> Blocking:
+        """The same blocks, for the sizes that vary around these typical ones."""
+        rows = replace(self.rows, extent=geometry.out_height)
+        columns = replace(self.columns, extent=geometry.out_width)
+        return replace(self, geometry=geometry, rows=rows, columns=columns)
+
     def by_position(self, channels: int, dtype: DType) -> TensorType:
         """Room for a block, with the positions staggered across the cache's sets."""
         stride = staggered(self.block * channels + self.dot.depth, dtype)
@@ -94,6 +102,8 @@ class _Tiled(Stage):
 
     def _cut(self, pixels: int, **order: bool) -> None:
         self.pixels = min(pixels, self.block)
+        if varies(self.tiles):
+            self.pixels = tile_size(self.tiles, self.pixels)
         most, fewest = (ceil_div(n, self.pixels) for n in (self.block, self.blocking.last_block))
         self.strips = Strips(self.steps - 1, most, fewest, **order)
 
@@ -291,7 +301,7 @@ class ProductStage(_Tiled):
                 column = [self.sums[position, number, at] for position in positions]
                 for y, value in enumerate(transform_outputs(rows.matrices.output, column)):
                     self.halfway_out[y, x, at] = value
-        always = g.out_width % columns.period // g.columns.dilation
+        always = least(g.out_width % columns.period) // g.columns.dilation
         width = columns.outputs(left)
         for row in loop(rows.outputs(top)):
             for at in self._real_channels(group, own):

@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convoy.dialect.types import F32, Shape, TensorType, ceil_div, round_up
+from convoy.dialect.extent import minimum, typical, varies
+from convoy.dialect.types import F32, Shape, TensorType, ceil_div, round_up, typical_shape
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
 from convoy.lowering.cpu.nests.lookup import CpuElements
 from convoy.lowering.cpu.nests.loops import emit_nest
@@ -50,7 +51,7 @@ class _Cut(NamedTuple):
 
 def pays_as_band(target: CpuTarget, group: RowOps) -> bool:
     """A few long rows would neither stay in the cache nor keep the threads busy."""
-    shape = max(group.shapes, key=math.prod)
+    shape = max(map(typical_shape, group.shapes), key=math.prod)
     length = math.prod(shape[axis] for axis in group.axes)
     side_by_side = 1 if len(shape) - 1 in group.axes else target.vector_bytes // F32.itemsize
     rows = math.prod(shape) // length
@@ -71,10 +72,14 @@ def emit_band(module: CpuModule, band: Band) -> bool:
         if nest.flops_per_tap
     )
     names, kind = [name for nest in nests for name in nest.layers], "attention" if flops else "rows"
-    with module.kernel(names, f"{kind} band={cut.size}", flops) as kernel:
+    with module.kernel(names, f"{kind} band={typical(cut.size)}", flops) as kernel:
         for unit in kernel.units(math.prod(grid)):
             place = unravel(unit, grid)
             origin = [index * step for index, step in zip(place, steps, strict=True)]
+            if varies(extent := shape[cut.axis]):  # The last unit steps back, to be as large.
+                origin[cut.axis] = origin[cut.axis].at_most(extent - cut.size)
+                _emit_tile(module, kernel, band, nests, cut, origin)
+                continue
             for _ in only_if(place[cut.axis].below(whole)):
                 origin[cut.axis] = place[cut.axis].at_most(whole - 1) * cut.size
                 _emit_tile(module, kernel, band, nests, cut, origin)
@@ -86,9 +91,9 @@ def emit_band(module: CpuModule, band: Band) -> bool:
 
 
 def _cut(band: Band, target: CpuTarget, multiplies: bool) -> _Cut:
-    shape = band.nodes[-1].shape
+    shape = typical_shape(band.nodes[-1].shape)
     rows = math.prod(shape[axis] for axis in band.axes)
-    length = max(node.type.size for node in band.nodes) // rows
+    length = max(typical(node.type.size) for node in band.nodes) // rows
     fitting = target.l2_bytes // _SHARE_OF_CACHE // (length * F32.itemsize)
     wanted = max(min(rows // _ENOUGH_UNITS, fitting), ceil_div(_SMALLEST_UNIT, length))
     for axis in reversed(band.axes):
@@ -101,7 +106,7 @@ def _cut(band: Band, target: CpuTarget, multiplies: bool) -> _Cut:
     size = min(round_up(wanted, grain), shape[axis])
     # An even cut needs no second copy of the code, for the rest.
     even = (n for n in range(size, size // 2, -grain) if shape[axis] % n == 0)
-    return _Cut(axis, next(even, size))
+    return _Cut(axis, minimum(next(even, size), band.nodes[-1].shape[axis]))
 
 
 def _emit_tile(
@@ -119,7 +124,7 @@ def _emit_tile(
     for view in kept.values():
         kernel.keep(view, kernel.scratch(view.shape, view.dtype))
     result = module.placement[last]
-    anywhere = [unknown(range(each.high + 1)) for each in origin]
+    anywhere = [unknown(each.high + 1) for each in origin]
     for node, nest in zip(band.nodes, nests, strict=True):
         view = kept.get(node) or replace(result, shape=cut.tile(band, last))
         recipe = functools.partial(_formula, nest, view.shape, kept)

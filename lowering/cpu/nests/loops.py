@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from convoy.dialect.extent import capacity, typical, varies
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.nests.plan import Plan
 from convoy.lowering.cpu.nests.space import Axis
 from convoy.lowering.cpu.nests.tiling import MAX_UNROLLED_TAPS, spread_over_lanes
-from convoy.lowering.emit.control import accumulate, loop, only_if
+from convoy.lowering.emit.control import accumulate, loop, only_if, overlapping_tiles
 from convoy.lowering.emit.formula import Coordinates, Formula, Reduction, Totals
 from convoy.lowering.emit.index import Index, all_of, unravel, vector_at
 from convoy.lowering.emit.lanes import fold_lanes, joined
@@ -50,6 +51,12 @@ def _tiles_along(plan: Plan, axis: Axis, chunk: Index) -> Iterator[tuple[Index, 
     step, length = plan.tile_size(axis), plan.chunks[axis]
     first = Index() if length == plan.tile_count(axis) else chunk * length
     end = first + length
+    if varies(axis.extent):
+        tiles_in = overlapping_tiles(
+            axis.extent, step, lambda count: loop(end.at_most(count), first)
+        )
+        yield from (tile[1:] for tile in tiles_in)
+        return
     for tiles, size in plan.tiling.segments(axis, step):
         if len(tiles) > 1:
             for tile in loop(end.at_most(tiles.stop), first.at_least(tiles.start)):
@@ -119,22 +126,30 @@ class _Fold:
         def trip(number: Index, totals: Totals) -> Totals:
             return self._over(inner, {**outer, axis: vector_at(number * width, width)}, totals)
 
-        if not inner and self._trips(axis) <= MAX_UNROLLED_TAPS:
+        if not inner and not varies(self._trips(axis)) and self._trips(axis) <= MAX_UNROLLED_TAPS:
             for number in range(self._trips(axis)):
                 state = trip(Index.of(number), state)
         else:
-            state = self._sweep(self._trips(axis), math.prod(map(self._trips, inner)), trip, state)
+            state = self._sweep(
+                self._trips(axis), max(typical(math.prod(map(self._trips, inner))), 1), trip, state
+            )
         if rest := axis.extent % width:
-            last = {**outer, axis: vector_at(axis.extent - rest, rest)}
-            heads = self._over(inner, last, [each.shuffle(range(rest)) for each in state])
-            tails = [each.shuffle(range(rest, width)) for each in state]
+            # A rest that varies goes through the first lane, one tap at a time.
+            lanes, count = (1, rest) if varies(rest) else (rest, 1)
+
+            def last(number: Index, totals: Totals) -> Totals:
+                at = vector_at(number + (axis.extent - rest), lanes)
+                return self._over(inner, {**outer, axis: at}, totals)
+
+            heads = accumulate(count, [each.shuffle(range(lanes)) for each in state], last)
+            tails = [each.shuffle(range(lanes, width)) for each in state]
             state = [joined(pair) for pair in zip(heads, tails, strict=True)]
         return state
 
     def _sweep(
         self, count: int, inner_trips: int, trip: Callable[[Index, Totals], Totals], state: Totals
     ) -> Totals:
-        if count * inner_trips <= 4 * _LONGEST_SUM or len(self.rows) > 1:
+        if capacity(count) * inner_trips <= 4 * _LONGEST_SUM or len(self.rows) > 1:
             return accumulate(count, state, trip)
         length = max(_LONGEST_SUM // inner_trips, 1)
 

@@ -42,9 +42,9 @@ def with_packed_operand(
     nest, layer = Nest.of_node(node, module.placement), module.network.layers.get(node)
     if layer is None or layer.kind != "matmul":
         return None, nest
-    g, (operand, dtype), target = layer.geometry, layer.weight, module.target
+    g, (operand, dtype), target = layer.geometry.typical, layer.weight, module.target
     width = tile_registers(target) * target.vector_bytes // F32.itemsize
-    column = unknown(range(max(g.group_outputs, 1)))
+    column = unknown(layer.geometry.group_outputs or 1)
     at = layer.in_weight(Index(), column, Index(), Index(), Index())
     is_small = g.group_inputs * g.group_outputs * F32.itemsize <= target.l1_bytes // 2
     is_reused = g.batch * g.height >= _FEWEST_PASSES * ROWS_AT_ONCE and g.group_outputs >= width

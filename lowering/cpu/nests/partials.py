@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from convoy.dialect.extent import typical
 from convoy.dialect.types import TensorType, ceil_div
 from convoy.lowering.cpu.module import CpuModule
 from convoy.lowering.cpu.nests.plan import Plan
@@ -27,15 +28,16 @@ def in_two_steps(
     whole = formula.reduction
     if whole is None or len(whole.identity) > 1 or nest.flops_per_tap or not plan.space.taps:
         return None
-    if plan.units >= _FEW_UNITS or plan.space.size < _WORTH_A_STEP:
+    if typical(plan.units) >= _FEW_UNITS or plan.space.size < _WORTH_A_STEP:
         return None
     axis = plan.space.taps[0].members[0]
-    extent, wanted = whole.extents[axis], ceil_div(_WANTED_UNITS, plan.units)
-    counts = range(2, min(extent, whole.size // _FEWEST_TAPS, 8 * _WANTED_UNITS) + 1)
+    extent, wanted = whole.extents[axis], ceil_div(_WANTED_UNITS, typical(plan.units))
+    most = min(typical(whole.size) // _FEWEST_TAPS, 8 * _WANTED_UNITS)
+    counts = [*range(2, min(typical(extent) - 1, most) + 1), *[extent] * (typical(extent) <= most)]
     even = [count for count in counts if extent % count == 0]
     if not even:
         return None
-    parts = next((count for count in even if count >= wanted), even[-1])
+    parts = next((count for count in even if typical(count) >= wanted), even[-1])
     length, ((_, dtype),) = extent // parts, whole.identity
     shape = parts, *formula.shape
     partials = module.temporary(TensorType(shape, dtype), f"parts of {nest.layers[0]}")

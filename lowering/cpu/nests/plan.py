@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from convoy.dialect.extent import typical
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.nests.probe import Probe
 from convoy.lowering.cpu.nests.space import Axis, Space, find_space
@@ -33,9 +34,7 @@ class Plan:
     is_shared: bool
 
     def tile_size(self, axis: Axis) -> int:
-        return (
-            min(ROWS_AT_ONCE, axis.extent) if axis is self.rows else self.tiling.sizes.get(axis, 1)
-        )
+        return axis.fitting(ROWS_AT_ONCE) if axis is self.rows else self.tiling.sizes.get(axis, 1)
 
     def tile_count(self, axis: Axis) -> int:
         return ceil_div(axis.extent, self.tile_size(axis))
@@ -93,7 +92,7 @@ def _row_axis(space: Space, tiling: Tiling) -> Axis | None:
         return None
     (vector,) = tiling.sizes
     sharing = [a for a in space.axes if a is not vector and a.ignored_by - vector.ignored_by]
-    return max(reversed(sharing), key=lambda axis: min(axis.extent, ROWS_AT_ONCE), default=None)
+    return max(reversed(sharing), key=lambda axis: min(axis.typical, ROWS_AT_ONCE), default=None)
 
 
 def tile_registers(target: CpuTarget) -> int:
@@ -104,21 +103,21 @@ def tile_registers(target: CpuTarget) -> int:
 def _widened(space: Space, tiling: Tiling, rows: Axis | None, target: CpuTarget) -> Tiling:
     """Several registers as one vector: less looping, and sums that do not wait for each other."""
     ((axis, lanes),) = tiling.sizes.items()
-    if len(axis.interior) < axis.extent or space.finish.looks_up_bytes:
+    if len(axis.interior) < axis.typical or space.finish.looks_up_bytes:
         return tiling
     if rows:
         factor = tile_registers(target)
     elif axis in space.taps:
-        factor = 4 if axis.extent >= 16 * lanes else 1
+        factor = 4 if axis.typical >= 16 * lanes else 1
     else:
         factor = 4 if space.taps or space.finish.instructions >= _LONG_CODE else 2
-    return replace(tiling, sizes={axis: min(lanes * factor, axis.extent)})
+    return replace(tiling, sizes={axis: axis.fitting(lanes * factor)})
 
 
 def _chunks(plan: Plan, instructions: float) -> dict[Axis, int]:
     """Grow a unit from the innermost axis outwards, until it is large enough."""
     axes = plan.space.axes
-    counts = {axis: plan.tile_count(axis) for axis in axes}
+    counts = {axis: typical(plan.tile_count(axis)) for axis in axes}
     unit = max(instructions / _MOST_UNITS, _SMALLEST_UNIT) if plan.is_shared else instructions
     wanted = math.ceil(unit / instructions * math.prod(counts.values()))
     tiled = [axis for axis in axes if plan.tile_size(axis) > 1 and counts[axis] > 1]

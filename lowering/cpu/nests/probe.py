@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convoy.dialect.expr import Call, Expr
+from convoy.dialect.extent import typical
 from convoy.dialect.primitives import DERIVED, result_dtype
 from convoy.dialect.types import DType
 from convoy.lowering.emit import elementary, scope
@@ -81,11 +82,11 @@ class Probe(Elements):
         """Read as if far from the edges."""
         axes = list(zip(at, source.shape, strict=True))
         for index, extent in axes:
-            self.note_regular(index, range(extent))
+            self.note_regular(index, range(typical(extent)))
         return source[[index if index.terms else index.clamped(extent) for index, extent in axes]]
 
     def note_regular(self, index: Index, span: range) -> None:
-        if index.low not in span or index.high not in span:
+        if typical(index.low) not in span or typical(index.high) not in span:
             self.trace.irregular.append((index, span))
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from convoy.dialect.extent import capacity, typical, varies
 from convoy.dialect.types import Shape, ceil_div
 from convoy.lowering.cpu.nests.probe import Probe, Trace
 from convoy.lowering.emit.index import Atom, Index, unknown, unravel
@@ -25,6 +26,17 @@ class Axis:
     def extent(self) -> int:
         return math.prod(self.extents)
 
+    @property
+    def typical(self) -> int:
+        """The extent that the plan is made for."""
+        return typical(self.extent)
+
+    def fitting(self, size: int) -> int:
+        """A tile of at most this size. Where the extent varies, a power of two is the safe one."""
+        if varies(self.extent) and self.typical < size:
+            return min(1 << max(self.typical.bit_length() - 1, 1), size, capacity(self.extent))
+        return min(size, self.typical)
+
 
 @dataclass(frozen=True)
 class Space:
@@ -38,7 +50,7 @@ class Space:
 
     @property
     def size(self) -> int:
-        return math.prod(axis.extent for axis in self.axes + self.taps)
+        return math.prod(axis.typical for axis in self.axes + self.taps)
 
     def at(self, positions: Mapping[Axis, Index]) -> list[Index]:
         return _coordinates(self.axes, positions, self.rank)
@@ -57,7 +69,7 @@ def _coordinates(axes: Sequence[Axis], positions: Mapping[Axis, Index], rank: in
 def find_space(probe: Probe) -> Space:
     shape, reduction = probe.formula.shape, probe.formula.reduction
     extents = reduction.extents if reduction else ()
-    at, tap = ([unknown(range(n)) for n in each] for each in (shape, extents))
+    at, tap = ([unknown(n) for n in each] for each in (shape, extents))
     step, finish = probe.run(at, tap)
     irregular = step.irregular + finish.irregular
     seen = [access.offset for access in (*step.reads, *finish.reads, probe.store(at))]
@@ -73,10 +85,12 @@ def find_space(probe: Probe) -> Space:
                 for number, read in enumerate(step.reads)
                 if not any(inner in factors for factors in _sums(read.offset))
             )
-            interior = _interior(inner, math.prod(sizes), irregular)
+            interior = _interior(inner, typical(math.prod(sizes)), irregular)
             yield Axis(tuple(run), sizes, interior, ignored_by)
 
-    by_stride = sorted(range(len(shape)), key=lambda axis: -abs(probe.result.strides[axis]))
+    by_stride = sorted(
+        range(len(shape)), key=lambda axis: -abs(capacity(probe.result.strides[axis]))
+    )
     axes, taps = merged(at, by_stride), merged(tap, range(len(tap)))
     return Space(tuple(axes), tuple(taps), len(at), len(tap), step, finish)
 
@@ -107,11 +121,12 @@ def _interior(counter: Atom, extent: int, irregular: Sequence[tuple[Index, range
     first, end = 0, extent
     for index, span in irregular:
         if len(index.terms) == 1 and index.terms[0][1] == 1 and index.terms[0][0].division:
-            shift, (index, divisor) = index.constant, index.terms[0][0].division
+            shift, (index, divisor) = typical(index.constant), index.terms[0][0].division
+            divisor = typical(divisor)
             span = range((span.start - shift) * divisor, (span.stop - shift) * divisor)
         factor = dict(index.terms).get(counter, 0)
-        if factor > 0:
+        if not varies(factor) and factor > 0:
             others = index - Index.from_atom(counter) * factor
-            first = max(first, ceil_div(span.start - others.low, factor))
-            end = min(end, ceil_div(span.stop - others.high, factor))
+            first = max(first, ceil_div(span.start - typical(others.low), factor))
+            end = min(end, ceil_div(span.stop - typical(others.high), factor))
     return range(first, end)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convoy.dialect.types import ceil_div
+from convoy.dialect.extent import capacity, varies
+from convoy.dialect.types import ceil_div, largest_shape
 from convoy.lowering.cpu.nests.probe import Access, Probe, Trace
 from convoy.lowering.cpu.nests.space import Axis, Space
 from convoy.lowering.emit.index import Index, unknown
@@ -42,7 +43,7 @@ class Tiling:
 
     def segments(self, axis: Axis, size: int) -> list[Segment]:
         """A loop over the interior. The tiles around it come one by one, unless they are many."""
-        full, rest = divmod(axis.extent, size)
+        full, rest = divmod(axis.typical, size)
         first = min(ceil_div(axis.interior.start, size), full)
         inner = range(first, max(axis.interior.stop // size, first))
         if axis not in self.sizes or full - len(inner) > self.max_peeled:
@@ -65,17 +66,21 @@ def candidates(space: Space, lanes: int) -> Iterator[Tiling]:
         yield Tiling({})
     peeled = _MAX_PEELED_REDUCTIONS if space.step.reads else _MAX_PEELED_TILES
     for axis in (*reversed(space.axes), *reversed(space.taps)):
-        yield Tiling({axis: min(lanes, axis.extent)}, peeled)
+        yield Tiling({axis: axis.fitting(lanes)}, peeled)
     side = min(lanes, _MAX_TRANSPOSED_SIDE)
-    is_unrolled = math.prod(axis.extent for axis in space.taps) <= _MAX_FLAT_TAPS
+    is_unrolled = capacity(math.prod(axis.extent for axis in space.taps)) <= _MAX_FLAT_TAPS
     for outer in reversed(space.axes[:-1]):
         inner = space.axes[-1]
         # A loop would carry such a vector lane by lane, unless its size is a power of two.
-        if inner.extent < lanes and (is_unrolled or inner.extent.bit_count() == 1):
+        if (
+            not varies(inner.extent)
+            and inner.extent < lanes
+            and (is_unrolled or inner.extent.bit_count() == 1)
+        ):
             rows = lanes // math.gcd(lanes, inner.extent)
-            yield Tiling({outer: min(rows, outer.extent), inner: inner.extent}, min(peeled, 2))
-        if inner.extent >= side or lanes > side:
-            yield Tiling({outer: min(side, outer.extent), inner: min(side, inner.extent)})
+            yield Tiling({outer: outer.fitting(rows), inner: inner.extent}, min(peeled, 2))
+        if inner.typical >= side or lanes > side:
+            yield Tiling({outer: outer.fitting(side), inner: inner.fitting(side)})
 
 
 class Estimate(NamedTuple):
@@ -86,13 +91,16 @@ class Estimate(NamedTuple):
 
 def estimate(probe: Probe, space: Space, tiling: Tiling, vector_bytes: int) -> Estimate:
     """Dry-run a typical tile."""
-    starts = {axis: unknown(range(axis.extent)) for axis in space.axes + space.taps}
-    if space.taps and space.taps[-1].extent <= MAX_UNROLLED_TAPS:
-        starts[space.taps[-1]] = Index.of(space.taps[-1].extent // 2)
+    starts = {axis: unknown(axis.extent) for axis in space.axes + space.taps}
+    if space.taps and capacity(space.taps[-1].extent) <= MAX_UNROLLED_TAPS:
+        starts[space.taps[-1]] = Index.of(space.taps[-1].typical // 2)
     for axis, size in tiling.sizes.items():
+        if varies(axis.extent):
+            starts[axis] = unknown(axis.extent - size + 1)
+            continue
         segments = [each for each in tiling.segments(axis, size) if each.size == size]
-        typical = max(segments[: len(segments) // 2 + 1][::-1], key=lambda s: len(s.tiles))
-        starts[axis] = unknown(typical.tiles) * size
+        usual = max(segments[: len(segments) // 2 + 1][::-1], key=lambda s: len(s.tiles)).tiles
+        starts[axis] = unknown(usual.stop, usual.start) * size
     positions = spread_over_lanes(starts, tiling.sizes)
     at = space.at(positions)
     step, finish = probe.run(at, space.tap(positions))
@@ -103,7 +111,7 @@ def estimate(probe: Probe, space: Space, tiling: Tiling, vector_bytes: int) -> E
         return reads + trace.instructions * ceil_div(4 * lanes, vector_bytes)
 
     def trips(axes: tuple[Axis, ...]) -> int:
-        return math.prod(ceil_div(axis.extent, tiling.sizes.get(axis, 1)) for axis in axes)
+        return math.prod(ceil_div(axis.typical, tiling.sizes.get(axis, 1)) for axis in axes)
 
     folded = tiling.lanes // store.offset.lanes
     per_tile = (
@@ -134,7 +142,7 @@ def _read_cost(access: Access, vector_bytes: int) -> float:
         return 6
     if offset.has_vector_atom:
         return 4 * offset.lanes
-    runs = covering_runs(offset.offsets, access.dtype)
+    runs = covering_runs(largest_shape(offset.spread or (0,)), access.dtype)
     loads = sum(_transfers(len(run), access, vector_bytes) for run in runs)
     return (
         loads if _is_plain(offset) else 2 * loads + _transfers(offset.lanes, access, vector_bytes)

@@ -162,7 +162,7 @@ def lies_in_pieces(tensor: Tensor, piece: Shape) -> bool:
         return False
     lanes = math.prod(piece)
     within = map(Index.per_lane, np.unravel_index(range(lanes), piece))
-    corner = [unknown(range(n // size)) * size for n, size in zip(tensor.shape, piece, strict=True)]
+    corner = [unknown(n // size) * size for n, size in zip(tensor.shape, piece, strict=True)]
     start = tensor.at(*(a + b for a, b in zip(corner, within, strict=True)))
     is_run = start.offset.spread == vector_at(0, lanes).spread and not start.offset.has_vector_atom
     return is_run and start.alignment % (lanes * tensor.dtype.itemsize) == 0

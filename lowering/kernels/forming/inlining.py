@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from convoy.dialect import ops
+from convoy.dialect.extent import capacity, typical
 from convoy.dialect.op import Op, has_one_user, producer, users
 from convoy.dialect.types import Value, shape_of, type_of
 
@@ -14,7 +15,16 @@ MAX_FORMULAS_IN_A_KERNEL = 12
 _GATHERS = ops.Gather | ops.GatherElements | ops.GatherND
 
 
-_POINTWISE = _GATHERS | ops.Elementwise | ops.LayoutTransform | ops.Pad | ops.Resize | ops.Transpose
+_POINTWISE = (
+    _GATHERS
+    | ops.Elementwise
+    | ops.LayoutTransform
+    | ops.Pad
+    | ops.Resize
+    | ops.Transpose
+    | ops.Size
+    | ops.Iota
+)
 
 
 def is_view(op: Op) -> bool:
@@ -22,7 +32,7 @@ def is_view(op: Op) -> bool:
     if isinstance(op, ops.Transpose):
         # Vectors run along the last axis. Moving that one is work for a kernel.
         shape = shape_of(op.input)
-        moving = [axis for axis in op.permutation if shape[axis] > 1]
+        moving = [axis for axis in op.permutation if capacity(shape[axis]) > 1]
         return not moving or moving[-1] == max(moving)
     return isinstance(op, ops.Constant | ops.Reshape | ops.Slice | ops.Broadcast | ops.Concat)
 
@@ -57,19 +67,24 @@ def inlined_values(candidates: Iterable[Op]) -> set[Value]:
 
 def _pays(op: Op, reader: Op) -> bool:
     """No element may be computed twice, and no check of an index may be skipped."""
-    size, reads = type_of(op.result).size, _reads(reader, op.result)
+    size, reads = _size(op.result), _reads(reader, op.result)
     if isinstance(op, _GATHERS) and not isinstance(reader, ops.Elementwise | ops.Reduce):
         return False
-    if _copies(op, op.operands[0]) > 2 and isinstance(reader, ops.Transpose | ops.LayoutTransform):
+    is_moved = isinstance(reader, ops.Transpose | ops.LayoutTransform)
+    if is_moved and op.operands and _copies(op, op.operands[0]) > 2:
         return False  # Each of its reads would have to be transposed.
     return 0 < reads <= size
 
 
+def _size(value: Value) -> int:
+    return typical(type_of(value).size)
+
+
 def _reads(reader: Op, value: Value) -> float:
     """How many elements of the value the reader's formula asks for."""
-    results = type_of(reader.result).size
+    results = _size(reader.result)
     if isinstance(reader, ops.Reduce | ops.ArgReduce) and value == reader.input:
-        return type_of(value).size * reader.operands.count(value)
+        return _size(value) * reader.operands.count(value)
     if isinstance(reader, ops.Pool) and value == reader.input:
         return results * math.prod(reader.window) * reader.operands.count(value)
     if isinstance(reader, ops.Fusable) and reader.operands.count(value) > reader.extras.count(
@@ -77,7 +92,7 @@ def _reads(reader: Op, value: Value) -> float:
     ):
         return math.inf
     if isinstance(reader, ops.Pad | ops.LayoutTransform) and shape_of(value):
-        return type_of(value).size
+        return _size(value)
     return results * _copies(reader, value)
 
 

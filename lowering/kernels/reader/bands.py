@@ -42,7 +42,7 @@ def _kept_axes(network: Network, nodes: tuple[Node, ...]) -> tuple[int, ...]:
     extents = zip(*(each.shape for each in nodes), strict=True)
     kept = {axis for axis, each in enumerate(extents) if len(set(each)) == 1}
     for node in nodes:
-        at = [unknown(range(extent)) for extent in node.shape]
+        at = [unknown(extent) for extent in node.shape]
         for source, seen in _reads(network, node, at):
             if source in nodes:
                 kept = {axis for axis in kept if seen[axis].is_always(at[axis])}
@@ -53,12 +53,12 @@ def _reads(network: Network, node: Node, at: Coordinates) -> Iterator[tuple[Node
     """The stored elements that one element takes. What is not plain may be anywhere."""
 
     def anywhere(source: Node) -> Coordinates:
-        return [unknown(range(max(extent, 1))) for extent in source.shape]
+        return [unknown(extent or 1) for extent in source.shape]
 
     if isinstance(node, Alias):
         direct = [(node.source, node.locate(node.source, at))]
     elif isinstance(node, Computed):
-        counters = [*at, *(unknown(range(max(extent, 1))) for extent in node.taps)]
+        counters = [*at, *(unknown(extent or 1) for extent in node.taps)]
         direct = [(each, at) for each in node.initial if node.taps]
         for read in (each for each in node.terms if isinstance(each, Read)):
             pairs = zip(read.at, anywhere(read.node), strict=True)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from convoy.dialect.attributes import annotation
 from convoy.dialect.expr import Arg, Const, Expr, call
+from convoy.dialect.extent import maximum
 from convoy.dialect.primitives import PRIMITIVES
 from convoy.dialect.types import I8, I64, Array, DType
 from convoy.lowering.emit.control import only_if
@@ -240,7 +241,7 @@ class Elements:
             index = value(term, I64)
             is_outside = (index < 0) | (index >= extent)
             self.check_index(is_outside)
-            return Index.from_value(select(is_outside, 0, index), 0, max(extent - 1, 0))
+            return Index.from_value(select(is_outside, 0, index), 0, maximum(extent - 1, 0))
 
         for term in (each for each in walk(roots) if each not in given):
             if isinstance(term, Read):

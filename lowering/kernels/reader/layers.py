@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from convoy.dialect.attributes import annotation
+from convoy.dialect.extent import capacity, maximum, varies
 from convoy.dialect.layout import NHWC, Layout
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.schedule import UNSCHEDULED, Schedule
@@ -112,6 +114,8 @@ class Layer:
             return None
         g = self.geometry
         shape = g.rows.size, g.columns.size, g.group_inputs, g.out_channels
+        if varies(*shape):
+            return None
         plain = self._along("hwcgf", stored.view(self._weight.dtype), self._weight.lines)
         # As a convolution over pixels set apart, a transposed one has its weights flipped.
         return (
@@ -215,7 +219,7 @@ def _product(node: Computed, image: _Factor, weight: _Factor) -> Layer | None:
     # If the weights have a batch, its elements are the groups.
     rows, filters = roles["n"], roles["f"][-1:]
     batch = [loop for loop in range(rank) if loop not in (*rows[-1:], *filters)]
-    if any(loop in weight.loops and extents[loop] > 1 for loop in batch):
+    if any(loop in weight.loops and capacity(extents[loop]) > 1 for loop in batch):
         roles |= {"n": [], "y": rows[-1:], "g": batch, "f": filters}
     else:
         roles |= {"n": [], "y": [*batch, *rows[-1:]], "g": [], "f": filters}
@@ -259,6 +263,8 @@ def _windowed(
 ) -> Layer | None:
     extents = node.shape + node.taps
     size = {role: math.prod(extents[loop] for loop in loops) for role, loops in roles.items()}
+    if varies(size["h"], size["w"], *(e for line in image.lines for e in line.steps.values())):
+        return None
     source, starts, spacing = _unpadded(
         image, slides, lowest(image.dtype) if kind == "max" else image.zero_point, kind == "conv"
     )
@@ -271,9 +277,11 @@ def _windowed(
         before = starts[axis] - line.offset
         if spacing:
             window, before = replace(window, stride=spacing[axis]), window.span - 1 - before
-            after = max(window.reach(sides[role]) - before - size[role], 0)
+            after = maximum(window.reach(sides[role]) - before - size[role], 0)
         else:
             after = image.node.shape[axis] - starts[axis] - sides[role]
+        if varies(before, after):
+            return None
         windows[role] = replace(window, before=before, after=after)
         fits = (
             stride == 1
@@ -304,6 +312,7 @@ def _unpadded(
         axes = enumerate(zip(padded.shape, padded.source.shape, strict=True))
         is_margin = all(axis in slides or new == old for axis, (new, old) in axes)
         is_neutral = padded.fill.value.astype(image.dtype) == fill
-        if is_margin and is_neutral and (may_spread or padded.steps is None):
+        is_fixed = not varies(*padded.starts, *map(operator.sub, padded.shape, padded.source.shape))
+        if is_margin and is_neutral and (is_fixed if padded.steps is None else may_spread):
             return padded.source, padded.starts, padded.steps
     return padded, (0,) * len(padded.shape), None

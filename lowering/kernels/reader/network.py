@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from convoy.dialect.extent import typical
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import type_of
 from convoy.dialect.verifier import blaming
@@ -141,7 +142,7 @@ class Network:
             return all(isinstance(each, Computed) for each in self._readers[node])
         if self.is_view(node) or not isinstance(reader, Computed) or _is_checked(node):
             return False
-        return reader.type.size * math.prod(reader.taps) <= node.type.size
+        return typical(reader.type.size * math.prod(reader.taps)) <= typical(node.type.size)
 
     def is_view(self, node: Node) -> bool:
         """Whether a stored node can share its source's memory."""

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from convoy.dialect.extent import capacity, varies
 from convoy.dialect.op import layer_name
 from convoy.dialect.ops import Nms, TopK
-from convoy.dialect.types import Array, Shape, TensorType, Value, dense_strides
+from convoy.dialect.types import Array, Shape, TensorType, Value, dense_strides, largest_shape
 from convoy.lowering.emit.formula import Coordinates
 from convoy.lowering.emit.index import Index, linear, unravel
 from convoy.lowering.kernels.reader.terms import Line, Read, Term, array_along, strides_along, walk
@@ -49,7 +50,10 @@ class Node:
 
     @property
     def array(self) -> Array | None:
-        """The contents, if they are known at compile time."""
+        """The contents, if they are known at compile time.
+
+        An axis that varies has its largest extent, and all along it the same elements.
+        """
         return None
 
     def place(self, source: Node, at: Coordinates) -> Coordinates | None:
@@ -94,7 +98,9 @@ class Reshaped(Alias):
     @functools.cached_property
     def array(self) -> Array | None:
         known = self.source.array
-        return None if known is None else known.reshape(self.shape).view(self.type.dtype)
+        if known is None or varies(*self.shape, *self.source.shape):
+            return None
+        return known.reshape(self.shape).view(self.type.dtype)
 
     def view(self, source: View) -> View | None:
         return source.reshaped(self.shape, self.type.dtype)
@@ -139,14 +145,19 @@ class Strided(Alias):
     @functools.cached_property
     def array(self) -> Array | None:
         known = self.source.array
-        return (
-            None if known is None else array_along(known, self.lines, dict(enumerate(self.shape)))
+        used = (
+            (e.offset, *e.steps.values(), *(self.shape[n] for n in e.steps)) for e in self.lines
         )
+        if known is None or any(varies(*each) for each in used):
+            return None
+        return array_along(known, self.lines, dict(enumerate(largest_shape(self.shape))))
 
     @property
     def moves_last_axis(self) -> bool:
         """Vectors run along the last axis, so moving that one is work for a kernel."""
-        axes = [axis for line in self.lines for axis in line.steps if self.shape[axis] > 1]
+        axes = [
+            axis for line in self.lines for axis in line.steps if capacity(self.shape[axis]) > 1
+        ]
         return bool(axes) and axes[-1] != max(axes)
 
     def view(self, source: View) -> View:
@@ -168,9 +179,12 @@ def _unpermuted(
     found = {
         line.counter: index
         for line, extent, index in zip(lines, old, at, strict=True)
-        if extent > 1 and line and line.counter is not None and new[line.counter] == extent
+        if capacity(extent) > 1
+        and line
+        and line.counter is not None
+        and new[line.counter] == extent
     }
-    if not len(found) == sum(e > 1 for e in old) == sum(e > 1 for e in new):
+    if any(len(found) != sum(capacity(e) > 1 for e in shape) for shape in (old, new)):
         return None
     return [found.get(axis, Index()) for axis in range(len(new))]
 

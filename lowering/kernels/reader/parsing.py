@@ -12,11 +12,13 @@ from mlir.dialects import linalg
 from convoy.dialect import ops
 from convoy.dialect.attributes import CODECS
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
+from convoy.dialect.irdl import EXTENT_OP, extent_of
 from convoy.dialect.op import read as read_op
 from convoy.dialect.resources import resource_contents, resource_key
-from convoy.dialect.types import Array, Shape, TensorType, type_of
+from convoy.dialect.types import Array, Shape, TensorType, largest_shape, shape_of, type_of
 from convoy.dialect.verifier import blaming
 from convoy.lowering.kernels.reader.nodes import (
     Alias,
@@ -97,7 +99,7 @@ class Parser:
 
 
 def _filled(tensor: TensorType, origin: Origin, number: np.generic | int) -> Constant:
-    contents = np.broadcast_to(np.asarray(number).astype(tensor.dtype), tensor.shape)
+    contents = np.broadcast_to(np.asarray(number).astype(tensor.dtype), largest_shape(tensor.shape))
     return Constant(tensor, origin, contents, is_fill=True)
 
 
@@ -113,9 +115,12 @@ def _folded(node: Node) -> Node:
     """Rearranged weights are weights, unless that would repeat them."""
     if not isinstance(node, Alias) or not isinstance(node.source, Constant):
         return node
+    if node.source.is_fill and varies(*node.shape, *node.source.shape):
+        return _filled(node.type, node.origin, node.source.contents.flat[0])
+    if node.array is None or varies(*node.shape):
+        return node
     if node.type.size > node.source.type.size and not node.source.is_fill:
         return node
-    assert node.array is not None
     return Constant(node.type, node.origin, node.array, node.source.is_fill)
 
 
@@ -123,10 +128,11 @@ def _on_tensors(tensor: TensorType, origin: Origin, node_of: Callable[[ir.Value]
     operation = origin.operation
     name, attributes = operation.name.removeprefix("tensor."), operation.attributes
 
-    def static(*keys: str) -> list[Shape]:
-        tensors = 2 if name == "insert_slice" else 1
-        require(len(operation.operands) == tensors, "cannot be compiled with run-time sizes")
-        return [tuple(attributes[f"static_{key}"]) for key in keys]
+    def listed(*keys: str) -> list[Shape]:
+        given = map(_size, list(operation.operands)[2 if name == "insert_slice" else 1 :])
+        lists = (attributes[f"static_{key}"] for key in keys)
+        mark = ir.ShapedType.get_dynamic_size()
+        return [tuple(next(given) if each == mark else each for each in sizes) for sizes in lists]
 
     if name == "empty":
         return _filled(tensor, origin, 0)
@@ -136,19 +142,21 @@ def _on_tensors(tensor: TensorType, origin: Origin, node_of: Callable[[ir.Value]
     require(name in _ON_ONE_SOURCE, "cannot be compiled")
     source = node_of(operation.operands[0])
     if name == "pad":
-        starts, ends = static("low", "high")
-        require(min((*starts, *ends), default=0) >= 0, "cannot be compiled with a negative pad")
+        starts, ends = listed("low", "high")
+        require(
+            all(each >= 0 for each in (*starts, *ends)), "cannot be compiled with a negative pad"
+        )
         (fill,) = Scalars(node_of).body(operation.regions[0].blocks[0])
         return Padded(tensor, origin, source, starts, fill)
     if name == "extract_slice":
-        starts, sizes, steps = static("offsets", "sizes", "strides")
+        starts, sizes, steps = listed("offsets", "sizes", "strides")
         kept, lines = list(enumerate(tensor.shape)), []
         for start, size, step in zip(starts, sizes, steps, strict=True):  # It may drop axes of 1.
             axis = kept.pop(0)[0] if kept and kept[0][1] == size else None
             lines.append(Line({} if axis is None else {axis: step}, start))
         return Strided(tensor, origin, source, tuple(lines))
     if name == "insert_slice":
-        starts, sizes, steps = static("offsets", "sizes", "strides")
+        starts, sizes, steps = listed("offsets", "sizes", "strides")
         whole = node_of(operation.operands[1])
         if not (isinstance(whole, Constant) and whole.is_fill and sizes == source.shape):
             raise InvalidOp("can be compiled only if it inserts into a filled tensor of its rank")
@@ -159,6 +167,12 @@ def _on_tensors(tensor: TensorType, origin: Origin, node_of: Callable[[ir.Value]
         return Padded(tensor, origin, source, starts, None if is_blank else number, steps)
     require(signless(source.type.dtype) == signless(tensor.dtype), "may only change the sign")
     return Reshaped(tensor, origin, source.source if isinstance(source, Reshaped) else source)
+
+
+def _size(value: ir.Value) -> int:
+    is_known = not isinstance(value.owner, ir.Block) and value.owner.name == EXTENT_OP
+    require(is_known, "cannot be compiled with run-time sizes")
+    return extent_of(value.owner.operation)
 
 
 _ON_ONE_SOURCE = (
@@ -183,7 +197,7 @@ def _structured(
     operation, shape = origin.operation, types[0].shape
     operands, first_output = list(operation.operands), len(maps) - len(types)
     extents = {
-        expr.position: operand.type.shape[axis]
+        expr.position: shape_of(operand)[axis]
         for operand, indexing in zip(operands, maps, strict=True)
         for axis, expr in enumerate(indexing.results)
         if isinstance(expr, ir.AffineDimExpr)

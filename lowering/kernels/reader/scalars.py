@@ -12,7 +12,8 @@ from mlir.dialects import arith
 from convoy.dialect.attributes import CODECS
 from convoy.dialect.errors import InvalidOp, require
 from convoy.dialect.expr import Arg, Call, Expr, call
-from convoy.dialect.irdl import SCALAR_OP
+from convoy.dialect.extent import always_below, least, varies
+from convoy.dialect.irdl import EXTENT_OP, SCALAR_OP, extent_of
 from convoy.dialect.primitives import PRIMITIVES, cast_name
 from convoy.dialect.types import BOOL, I64, DType, element_dtype
 from convoy.dialect.verifier import blaming
@@ -23,6 +24,7 @@ from convoy.lowering.kernels.reader.terms import (
     Term,
     applied,
     as_position,
+    at_size,
     combined,
     in_table,
     signless,
@@ -157,6 +159,9 @@ class Scalars:
         dtype = dtype or signless(element_dtype(operation.result.type))
         if name == "arith.constant":
             return Number(dtype, np.asarray(attributes["value"].value).astype(dtype).flat[0])
+        if name == EXTENT_OP:
+            require(dtype == I64, "must give an i64 or an index")
+            return at_size(extent_of(operation))
         if name == "linalg.index":
             return self._counters[int(attributes["dim"].value)]
         if name == "tensor.extract":
@@ -182,7 +187,7 @@ def read(node: Any, at: Sequence[Term]) -> Read:
 
     def coordinate(term: Term, extent: int) -> Term:
         position = as_position(term)
-        if position is None or (position.low >= 0 and position.high < extent):
+        if position is None or (least(position.low) >= 0 and always_below(position.high, extent)):
             return position or term
         return applied(Arg(0), [position], [I64])
 
@@ -196,13 +201,14 @@ def _position(name: str, arguments: Sequence[Term], dtype: DType) -> Position | 
     if name in ("arith.index_cast", "arith.extsi") and isinstance(entry := arguments[0], Read):
         at = [each for each in entry.at if isinstance(each, Position)]
         is_table = entry.node.array is not None and entry.node.type.dtype.kind == "i"
+        is_table = is_table and not varies(*entry.node.shape)
         return in_table(entry.node.array, at) if is_table and len(at) == len(entry.at) else None
     positions = [each for each in map(as_position, arguments) if each]
     if len(positions) < len(arguments):
         return None
     if name == "arith.index_cast":
         return positions[0]
-    functions = _ON_POSITIONS | (_ON_NATURAL_POSITIONS if positions[0].low >= 0 else {})
+    functions = _ON_POSITIONS | (_ON_NATURAL_POSITIONS if least(positions[0].low) >= 0 else {})
     return combined(functions[name], *positions) if name in functions else None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convoy.dialect.extent import varies
 from convoy.dialect.types import I32, Array
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.index import Atom, Index
@@ -35,7 +36,7 @@ class IndexTable:
         self._creeps = _creeps(self._entries)
 
     def __getitem__(self, position: Index) -> Index:
-        if not position.terms:
+        if not position.terms and not varies(*position.offsets):
             return Index.per_lane(self._entries[position.offsets])
         if self._line is None:
             return self._read(position)
@@ -49,7 +50,7 @@ class IndexTable:
         if not self._creeps:
             self._note_regular(position, range(0))
         found = self._stored[position,].to(scope.index_dtype())
-        is_stretch = self._creeps and not position.has_vector_atom and _creeps(position.offsets)
+        is_stretch = self._creeps and not position.has_vector_atom and _creeps(position.spread)
         return Index.from_atom(
             Atom(lambda: found, self._low, self._high, found.lanes, is_stretch=is_stretch)
         )

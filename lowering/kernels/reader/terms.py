@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from convoy.dialect import primitives
 from convoy.dialect.expr import Expr
+from convoy.dialect.extent import always_below, capacity, least, lower_bound, upper_bound, varies
 from convoy.dialect.types import I64, Array, DType, Shape, dense_strides
 from convoy.lowering.emit.formula import Coordinates
 from convoy.lowering.emit.index import Index, linear
@@ -128,9 +130,13 @@ def on_line(line: Line, low: int, high: int) -> Position:
     return Position(I64, low, high, lambda counters, _: line(counters), line)
 
 
+def at_size(size: int) -> Position:
+    return on_line(Line({}, size), size, size)
+
+
 def as_position(term: Term) -> Position | None:
     if isinstance(term, Number) and term.dtype == I64 and abs(int(term.value)) < _MAX_POSITION:
-        return on_line(Line({}, int(term.value)), int(term.value), int(term.value))
+        return at_size(int(term.value))
     return term if isinstance(term, Position) else None
 
 
@@ -154,12 +160,11 @@ def combined(function: str, a: Position, b: Position) -> Position | None:
     by = b.fixed
     if function not in _ON_INDICES or (function in ("mul", "floordiv", "mod") and by is None):
         return None
-    if function in ("floordiv", "mod") and (by is None or by < 1):
+    if function in ("floordiv", "mod") and (by is None or varies(by) or by < 1):
         return None
     on_integers, on_indices = _ON_INDICES[function]
-    ends = [on_integers(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-    low, high = (0, b.high - 1) if function == "mod" else (min(ends), max(ends))
-    if max(-low, high) > 2 * _MAX_POSITION:
+    low, high = _ends(function, a, b)
+    if max(-least(low), capacity(high)) > 2 * _MAX_POSITION:
         return None
     if a.line and b.line and function in ("add", "sub", "mul"):
         loops = sorted({*a.line.steps, *b.line.steps})
@@ -174,6 +179,17 @@ def combined(function: str, a: Position, b: Position) -> Position | None:
         )
 
     return Position(I64, low, high, index)
+
+
+def _ends(function: str, a: Position, b: Position) -> tuple[int, int]:
+    if function == "mod":
+        return 0, b.high - 1
+    if function == "min":
+        return lower_bound(a.low, b.low), a.high if always_below(a.high, b.high) else b.high
+    if function == "max":
+        return a.low if always_below(b.low, a.low) else b.low, upper_bound(a.high, b.high)
+    ends = [_ON_INDICES[function][0](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return functools.reduce(lower_bound, ends), functools.reduce(upper_bound, ends)
 
 
 _ON_INDICES: dict[str, tuple[Callable[[int, Any], int], Callable[[Index, Any], Index]]] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from convoy.dialect import ops
 from convoy.dialect.op import Op
-from convoy.lowering.kernels.writer import movement, products, reductions, tensors
+from convoy.lowering.kernels.writer import movement, products, reductions, resizing, tensors
 from convoy.lowering.kernels.writer.generic import Writer
 from convoy.lowering.kernels.writer.tensors import SsaTensor
 
@@ -24,13 +24,15 @@ FORMULAS: dict[type[Op], Callable[[Any, Writer], SsaTensor]] = {
     ops.Gather: movement.gather,
     ops.GatherElements: movement.gather_elements,
     ops.GatherND: movement.gather_nd,
+    ops.Iota: movement.iota,
     ops.LayoutTransform: movement.layout_transform,
     ops.MatMul: products.matmul,
     ops.Pad: movement.pad,
     ops.Pool: reductions.pool,
     ops.Reduce: reductions.reduce,
     ops.Reshape: lambda op, writer: writer.tensors[op.input].reshaped(op.shape),
-    ops.Resize: movement.resize,
+    ops.Resize: resizing.resize,
+    ops.Size: movement.size,
     ops.Slice: movement.slice_,
     ops.Transpose: lambda op, writer: writer.tensors[op.input].transposed(op.permutation),
 }

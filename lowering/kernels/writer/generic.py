@@ -14,6 +14,7 @@ from mlir import ir
 from mlir.dialects import arith, linalg, scf
 
 from convoy.dialect.expr import Arg, Expr, call
+from convoy.dialect.extent import varies
 from convoy.dialect.ops.constant import MAX_INLINE_ELEMENTS
 from convoy.dialect.resources import new_resource
 from convoy.dialect.types import I8, I64, Array, Shape, TensorType, Value, mlir_name
@@ -54,6 +55,8 @@ class _Body:
         return Val(self.block.add_argument(element, ir.Location.unknown()), dtype)
 
     def affine(self, index: Index) -> ir.AffineExpr | None:
+        if varies(index.constant, *(factor for _, factor in index.terms)):
+            return None
         total = ir.AffineExpr.get_constant(0)
         for atom, factor in index.terms:
             if atom in self._dimensions:

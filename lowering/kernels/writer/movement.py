@@ -1,4 +1,4 @@
-"""The ops that pick or blend elements: transposes, pads, resizes and gathers."""
+"""The ops that pick elements: transposes, pads and gathers."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from mlir.dialects import cf, math
+from mlir.dialects import cf
 
 from convoy.dialect import ops
-from convoy.dialect.types import F32, I32, Array, Shape, TensorType, Value, shape_of
+from convoy.dialect.extent import always_below, least, varies
+from convoy.dialect.types import I32, I64, Array, Shape, TensorType, Value, dense_strides, shape_of
 from convoy.lowering.emit.formula import Coordinates
-from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.index import Index, linear
 from convoy.lowering.emit.memory import broadcast_indices
 from convoy.lowering.emit.value import Val, constant, select
 from convoy.lowering.kernels.writer.generic import Writer
@@ -54,10 +55,18 @@ def layout_transform(op: ops.LayoutTransform, writer: Writer) -> SsaTensor:
     return blocked(plain, op.source.letters, op.target, fill=0)
 
 
-def _table(entries: Array, writer: Writer) -> Callable[[Coordinates], Index]:
+def size(op: ops.Size, writer: Writer) -> SsaTensor:
+    return writer.pointwise(op.infer(), lambda at: constant(op.value, I64))
+
+
+def iota(op: ops.Iota, writer: Writer) -> SsaTensor:
+    return writer.pointwise(op.infer(), lambda at: linear(at, dense_strides(op.shape)).value())
+
+
+def table(entries: Array, writer: Writer) -> Callable[[Coordinates], Index]:
     """Coordinates that are known at compile time."""
-    table, low, high = writer.constant(entries.astype(I32)), int(entries.min()), int(entries.max())
-    return lambda at: Index.from_value(table[at], low, high)
+    stored, low, high = writer.constant(entries.astype(I32)), int(entries.min()), int(entries.max())
+    return lambda at: Index.from_value(stored[at], low, high)
 
 
 def pad(op: ops.Pad, writer: Writer) -> SsaTensor:
@@ -65,46 +74,44 @@ def pad(op: ops.Pad, writer: Writer) -> SsaTensor:
     if op.mode == "constant":
         fill = 0 if op.value is None else writer.tensors[op.value].extract(())
         return writer.tensors[op.input].padded(op.pairs, fill)
-    mode: Any = op.mode
-    tables = {
-        axis: _table(np.pad(np.arange(source.shape[axis]), pair, mode), writer)
+    places = {
+        axis: _padded_places(op.mode, source.shape[axis], pair, writer)
         for axis, pair in enumerate(op.pairs)
         if any(pair)
     }
     return writer.pointwise(
         op.infer(),
-        lambda at: source[[tables[a]([i]) if a in tables else i for a, i in enumerate(at)]],
+        lambda at: source[[places[a]([i]) if a in places else i for a, i in enumerate(at)]],
     )
 
 
-def resize(op: ops.Resize, writer: Writer) -> SsaTensor:
-    source, firsts, seconds = writer[op.input], {}, {}
-    for axis in op.resized_axes:
-        first, second, weights = op.samples(axis)
-        firsts[axis] = _table(first, writer)
-        if weights.any():
-            seconds[axis] = _table(second, writer), writer.constant(weights.astype(F32))
+def _padded_places(
+    mode: Any, extent: int, pads: tuple[int, int], writer: Writer
+) -> Callable[[Coordinates], Index]:
+    if not varies(extent, *pads):
+        return table(np.pad(np.arange(extent), pads, mode), writer)
 
-    def blend(at: Coordinates, chosen: Coordinates) -> Val:
-        axis = len(chosen)
-        if axis == len(at):
-            return source[chosen]
-        here = [at[axis]]
-        low = blend(at, [*chosen, firsts[axis](here) if axis in firsts else at[axis]])
-        if axis not in seconds:
-            return low
-        second, weights = seconds[axis]
-        high, weight = blend(at, [*chosen, second(here)]), weights[here]
-        return low.like(math.fma(high.ir, weight.ir, (low * (1 - weight)).ir))
+    def place(at: Coordinates) -> Index:
+        index, last = (at[0] - pads[0]).value(), constant(extent - 1, I64)
+        if mode == "wrap":
+            index = writer.call("mod", index, last + 1)
+        elif mode == "reflect":
+            index = writer.call("max", index, -index)
+            if not all(always_below(each, extent) for each in pads):
+                index = writer.call("mod", index, last * 2)
+            index = writer.call("min", index, last * 2 - index)
+        index = writer.call("min", writer.call("max", index, constant(0, I64)), last)
+        return Index.from_value(index, 0, extent - 1)
 
-    return writer.pointwise(op.infer(), lambda at: blend(at, []))
+    return place
 
 
 def _indices(value: Value, extent: int, writer: Writer) -> Callable[[Coordinates], Index]:
     """An operand of coordinates along an axis, which may be negative or out of range."""
     known = ops.constant_value(value)
-    if known is not None and -extent <= known.min() and known.max() < extent:
-        return _table(known % extent, writer)
+    first = 0 if varies(extent) else -extent
+    if known is not None and first <= known.min() and known.max() < least(extent):
+        return table(known % least(extent), writer)
 
     def read(at: Coordinates) -> Index:
         index = writer[value][at]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from convoy.dialect import ops
 from convoy.dialect.attributes import annotate
+from convoy.dialect.extent import maximum
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.types import Shape, TensorType, with_extent
 from convoy.lowering.emit.formula import Coordinates, Totals
@@ -130,6 +131,6 @@ def _spread(
         axis, margin = letters.index(letter), window.span - 1
         start, firsts[letter] = max(margin - window.before, 0), max(window.before - margin, 0)
         last_pixel = start + (shape[axis] - 1) * window.stride
-        shape = with_extent(shape, axis, max(firsts[letter] + results + margin, last_pixel + 1))
+        shape = with_extent(shape, axis, maximum(firsts[letter] + results + margin, last_pixel + 1))
         starts, steps = with_extent(starts, axis, start), with_extent(steps, axis, window.stride)
     return image.placed_in(filled(shape, op.zero_point, image.type.dtype), starts, steps), firsts

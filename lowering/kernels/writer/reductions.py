@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from convoy.dialect import ops
 from convoy.dialect.attributes import annotate
-from convoy.dialect.types import F32, I32, I64, DType, Shape, TensorType, highest, lowest
+from convoy.dialect.extent import capacity, varies
+from convoy.dialect.types import F32, I32, I64, DType, Shape, TensorType, highest, lowest, shape_of
 from convoy.lowering.emit.floats import is_nan
 from convoy.lowering.emit.formula import Coordinates, Totals
 from convoy.lowering.emit.index import Index
@@ -41,7 +42,7 @@ def _fold(
     writer: Writer,
 ) -> list[SsaTensor]:
     # Narrow integers sum exactly on their way to a float.
-    is_narrow = source.kind in "iu" and math.prod(taps) * 256**source.itemsize < 2**31
+    is_narrow = source.kind in "iu" and capacity(math.prod(taps)) * 256**source.itemsize < 2**31
     dtype = I32 if is_narrow and result.dtype == F32 else stored_dtype(result.dtype)
     function, identity = {
         "max": ("max", lowest(result.dtype)),
@@ -75,7 +76,7 @@ def reduce(op: ops.Reduce, writer: Writer) -> SsaTensor:
 def arg_reduce(op: ops.ArgReduce, writer: Writer) -> SsaTensor:
     source, axis, result = writer[op.input], op.axis, op.infer()
     extent = source.shape[axis]
-    counted = TensorType((extent,), I32 if extent < 2**31 else I64)
+    counted = TensorType((extent,), I32 if capacity(extent) < 2**31 else I64)
     places = writer.elements(writer.pointwise(counted, lambda at: at[0].value().to(counted.dtype)))
 
     def step(at: Coordinates, tap: Coordinates, totals: Totals) -> Totals:
@@ -92,7 +93,7 @@ def arg_reduce(op: ops.ArgReduce, writer: Writer) -> SsaTensor:
     worst = lowest(source.dtype) if op.kind == "max" else highest(source.dtype)
     initial = [
         filled(result.shape, worst, source.dtype),
-        filled(result.shape, -1 if op.last else extent, counted.dtype),
+        filled(result.shape, -1 if op.last else capacity(extent), counted.dtype),
     ]
     _, found = writer.generic(initial, (extent,), step)
     if not writer.portable:
@@ -115,21 +116,38 @@ def pool(op: ops.Pool, writer: Writer) -> SsaTensor:
         element = source[seen].to(dtype)
         return element - op.zero_point if op.zero_point else element
 
-    counts = [op.counts(axis) for axis in range(result.rank)] if op.kind == "mean" else []
-    fixed = math.prod(int(each[0]) for each in counts if each.min() == each.max())
-    varying = {
-        axis: writer.constant(each.astype(result.dtype))
-        for axis, each in enumerate(counts)
-        if each.min() != each.max()
-    }
+    counts = [_counts(op, axis, writer) for axis in range(result.rank) if op.kind == "mean"]
+    fixed = math.prod(each for each in counts if isinstance(each, int))
 
     def finish(at: Coordinates, total: Val) -> Val:
         count: Val | int = fixed
-        for axis, table in varying.items():
-            count = table[at[axis],] * count
+        for index, each in zip(at, counts, strict=False):
+            count = count if isinstance(each, int) else each(index) * count
         return total.to(result.dtype) / count if counts else total.to(result.dtype)
 
     taps = tuple(windows[axis].size for axis in axes)
     return with_epilogue(
         op, writer, _fold(op.kind, result, source.dtype, taps, term, writer), finish
     )
+
+
+def _counts(op: ops.Pool, axis: int, writer: Writer) -> int | Callable[[Index], Val]:
+    """How many taps a mean counts along an axis, at each position if that matters."""
+    window, extent, dtype = op.windows[axis], shape_of(op.input)[axis], op.infer_sum().dtype
+    if not varies(extent):
+        counts = op.counts(axis)
+        if counts.min() == counts.max():
+            return int(counts[0])
+        table = writer.constant(counts.astype(dtype))
+        return lambda index: table[index,]
+    before, after = op.counted_pads[axis :: len(op.window)] or (0, 0)
+    if before >= window.before and after >= window.after:
+        return window.size
+
+    def count(index: Index) -> Val:
+        first = index * window.stride - window.before
+        skipped = (-((first + before) // window.dilation)).at_least(0)
+        reached = (-((first - extent - after) // window.dilation)).at_most(window.size)
+        return (reached - skipped).at_least(1).value().to(dtype)
+
+    return count

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from mlir import ir
 from mlir.dialects import arith, linalg, tensor
 
-from convoy.dialect.types import BOOL, U8, DType, Shape, TensorType, mlir_name
+from convoy.dialect.extent import varies
+from convoy.dialect.irdl import extent_value
+from convoy.dialect.types import (
+    BOOL,
+    U8,
+    DType,
+    Shape,
+    TensorType,
+    marked,
+    mlir_name,
+    ranked_tensor,
+)
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Indices
@@ -27,11 +38,20 @@ def stored(element: Val) -> ir.Value:
 def mlir_type(described: TensorType) -> ir.Type:
     """`arith` takes only signless integers."""
     element = ir.Type.parse(mlir_name(stored_dtype(described.dtype)).removeprefix("u"))
-    return ir.RankedTensorType.get(list(described.shape), element)
+    return ranked_tensor(described.shape, element)
 
 
 def _positions(indices: Indices) -> list[ir.Value]:
     return [arith.index_cast(ir.IndexType.get(), Index.of(each).value().ir) for each in indices]
+
+
+def _varying(sizes: Sequence[int]) -> list[ir.Value]:
+    """The operands that stand beside the `marked` sizes."""
+    return [extent_value(each, ir.IndexType.get()) for each in sizes if varies(each)]
+
+
+def _mixed(*lists: Sequence[int]) -> list[list[ir.Value] | list[int]]:
+    return [*map(_varying, lists), *map(marked, lists)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +80,7 @@ class SsaTensor:
         if len(shape) < len(old) and (groups := _merging(old, shape)) is not None:
             return SsaTensor(tensor.collapse_shape(result, self.ir, groups), described)
         if len(shape) > len(old) and (groups := _merging(shape, old)) is not None:
-            expanded = tensor.expand_shape(result, self.ir, groups, [], list(shape))
+            expanded = tensor.expand_shape(result, self.ir, groups, *_mixed(shape))
             return SsaTensor(expanded, described)
         return self.reshaped((self.type.size,)).reshaped(shape)
 
@@ -73,19 +93,19 @@ class SsaTensor:
 
     def sliced(self, starts: Shape, steps: Shape, shape: Shape) -> SsaTensor:
         result, described = self._with_shape(shape)
-        static = map(list, (starts, shape, steps))
-        return SsaTensor(tensor.extract_slice(result, self.ir, [], [], [], *static), described)
+        sizes = _mixed(starts, shape, steps)
+        return SsaTensor(tensor.extract_slice(result, self.ir, *sizes), described)
 
     def placed_in(self, whole: SsaTensor, starts: Shape, steps: Shape) -> SsaTensor:
-        static = map(list, (starts, self.type.shape, steps))
-        return SsaTensor(tensor.insert_slice(self.ir, whole.ir, [], [], [], *static), whole.type)
+        sizes = _mixed(starts, self.type.shape, steps)
+        return SsaTensor(tensor.insert_slice(self.ir, whole.ir, *sizes), whole.type)
 
     def padded(self, pairs: Sequence[tuple[int, int]], fill: Val | float) -> SsaTensor:
         if not any(map(any, pairs)):
             return self
         grown = (extent + sum(pair) for extent, pair in zip(self.type.shape, pairs, strict=True))
         result, described = self._with_shape(tuple(grown))
-        op = tensor.PadOp(result, self.ir, [], [], *map(list, zip(*pairs, strict=True)))
+        op = tensor.PadOp(result, self.ir, *_mixed(*zip(*pairs, strict=True)))
         with scope.inside(op.region.blocks.append(*[ir.IndexType.get()] * len(pairs))):
             tensor.YieldOp(
                 stored(fill if isinstance(fill, Val) else constant(fill, described.dtype))
@@ -99,7 +119,7 @@ def _merging(fine: Shape, coarse: Shape) -> list[list[int]] | None:
     axis = 0
     for extent in coarse:
         first, size = axis, 1
-        while axis < len(fine) and (axis == first or size < extent):
+        while axis < len(fine) and (axis == first or size != extent):
             axis, size = axis + 1, size * fine[axis]
         if axis == first or size != extent:
             return None
@@ -110,8 +130,8 @@ def _merging(fine: Shape, coarse: Shape) -> list[list[int]] | None:
 
 
 def empty(described: TensorType) -> SsaTensor:
-    element = mlir_type(described).element_type
-    return SsaTensor(tensor.EmptyOp(list(described.shape), element).result, described)
+    op = ir.Operation.create("tensor.empty", [mlir_type(described)], _varying(described.shape))
+    return SsaTensor(op.result, described)
 
 
 def filled(shape: Shape, number: float, dtype: DType) -> SsaTensor:

@@ -100,7 +100,7 @@ def _sources(axis: _Axis, coordinates: str) -> Array:
     """Where each output position lies in the input."""
     positions = np.arange(axis.new, dtype=F32)
     if coordinates != _CROP:
-        return COORDINATES[coordinates](positions, axis.scale, axis.old, axis.new)
+        return np.asarray(COORDINATES[coordinates](positions, axis.scale, axis.old, axis.new))
     start, end = axis.region
     if axis.new == 1:
         return np.asarray(positions + (start + end) / 2 * (axis.old - 1))
