@@ -19,7 +19,7 @@ def require_foldable(graph: Graph) -> None:
         budget = dataclasses.replace(made, stored=max(made.stored, held - made.spent))
         constants: set[Value] = set()
         for op in (op for function in graph.functions for op in function.ops()):
-            if not constants.issuperset(op.operands):
+            if op.has_varying_sizes or not constants.issuperset(op.operands):
                 continue
             constants.update(op.results)
             replaces_input = isinstance(op, Reshape | Slice | Transpose) and has_one_user(op.input)

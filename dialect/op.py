@@ -19,6 +19,7 @@ from mlir import ir
 from convoy.dialect.attributes import CODECS, Codec
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr
+from convoy.dialect.extent import varies
 from convoy.dialect.types import Array, TensorType, Value, shape_of
 
 # IRDL's variadic operands must share one type, so a run is this many optional operands.
@@ -126,6 +127,12 @@ class Op:
     def result_types(self) -> tuple[TensorType, ...]:
         inferred = self.infer()
         return inferred if isinstance(inferred, tuple) else (inferred,)
+
+    @property
+    def has_varying_sizes(self) -> bool:
+        """Whether its own shape or attributes vary, whatever its operands do."""
+        held = (getattr(self, each.name) for each in dataclasses.fields(self))
+        return any(varies(*each) if isinstance(each, tuple) else varies(each) for each in held)
 
     def with_(self, **changes: Any) -> Self:
         """A description like this one but for `changes`; it is not in the IR until built."""

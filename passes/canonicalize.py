@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from convoy.dialect.composites import broadcast
 from convoy.dialect.expr import Arg
+from convoy.dialect.extent import varies
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import Elementwise, Fusable, Pool, Reduce, Resize, constant
 from convoy.dialect.primitives import evaluate
@@ -25,7 +27,10 @@ def tidy_elementwise(op: Elementwise) -> Value | None:
     formula, shape = Formula.of(op), shape_of(op.result)
     tidy = formula.tidy()
     if not tidy.values:
-        return constant(np.broadcast_to(evaluate(tidy.expr, []), shape))
+        number = evaluate(tidy.expr, [])
+        if varies(*shape):
+            return broadcast(constant(number), shape)
+        return constant(np.broadcast_to(number, shape))
     return tidy.build(shape) if tidy != formula and tidy.fits else None
 
 

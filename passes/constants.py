@@ -23,10 +23,12 @@ def _is_computable(value: Value, depth: int) -> bool:
     if not depth or isinstance(value.owner, ir.Block):
         return False
     operation = value.owner.operation
-    return (
+    return bool(
         operation.name in OPS
         and len(operation.results) == 1
         and all(_is_computable(each, depth - 1) for each in operation.operands)
+        and (op := producer(value))
+        and not op.has_varying_sizes
     )
 
 

@@ -15,6 +15,7 @@ from mlir import ir
 from mlir import rewrite as upstream
 
 from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.extent import Varies
 from convoy.dialect.function import is_dead
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import OPS, Op, OpT, read
@@ -70,7 +71,8 @@ class Pattern:
 def pattern(root: type[OpT]) -> Callable[[Callable[[OpT], Replacement]], Pattern]:
     """Mark a function that returns its op's replacement, or None to leave the op alone.
 
-    The ops that it builds go in front of the matched op, and take its name by default.
+    The ops that it builds go in front of the matched op, and take its name by default. It does
+    not apply where it needs one number for a size that varies.
     """
     return lambda function: Pattern(root, function)
 
@@ -118,7 +120,12 @@ class _Run:
             return True
         op = read(operation)
         for each in self.patterns:
-            if isinstance(op, each.root) and (values := self._replacement(each, op)):
+            try:
+                values = self._replacement(each, op) if isinstance(op, each.root) else None
+            except Varies:  # The pattern needs a fixed size, so it does not apply.
+                _erase_abandoned(operation, rewriter)
+                continue
+            if values:
                 operands = list(operation.operands)
                 rewriter.replace_op(operation, values)
                 _erase_dead_producers(operands, rewriter)
@@ -154,6 +161,15 @@ class _Run:
 
 def _count_uses(op: Op) -> int:
     return sum(1 for result in op.results for _ in result.uses)
+
+
+def _erase_abandoned(matched: ir.Operation, rewriter: upstream.PatternRewriter) -> None:
+    """Erase what a pattern built before it gave up."""
+    operations = [each.operation for each in matched.block]
+    for operation in reversed(operations[: operations.index(matched)]):
+        if operation.name not in OPS or not is_dead(operation):
+            break
+        rewriter.erase_op(operation)
 
 
 def _erase_dead_producers(values: list[Value], rewriter: upstream.PatternRewriter) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from convoy.dialect.extent import varies
 from convoy.dialect.folding_cost import require_foldable
 from convoy.dialect.graph import Graph
 from convoy.dialect.interpreter import evaluate
@@ -18,6 +19,8 @@ def fold_constants(op: Op) -> list[Value] | None:
     if isinstance(op, Constant):
         return None
     types = [type_of(result) for result in op.results]
+    if op.has_varying_sizes or any(varies(*each.shape) for each in types):
+        return None
     if not any(each.size for each in types):
         return [constant(np.zeros(each.shape, each.dtype)) for each in types]
     sources = []

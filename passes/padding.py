@@ -8,6 +8,7 @@ import numpy as np
 
 from convoy.dialect.composites import reshape
 from convoy.dialect.expr import Call, Const
+from convoy.dialect.extent import varies
 from convoy.dialect.op import has_one_user, producer
 from convoy.dialect.ops import Conv, Elementwise, Fusable, Pad, Pool, Reshape
 from convoy.dialect.side_tables import note
@@ -86,6 +87,8 @@ def drop_taps_in_padding(op: Conv) -> Value | None:
     if not any(op.pads):
         return None
     g = op.geometry
+    if varies(g.height, g.width):
+        return None
     (rows, down), (columns, across) = _live_taps(g.rows, g.height), _live_taps(g.columns, g.width)
     if (down, across) == (g.rows, g.columns):
         return None

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from convoy.dialect.extent import capacity
 from convoy.dialect.types import Shape
 
 
@@ -27,8 +28,8 @@ def reshape_groups(old: Shape, new: Shape) -> list[Group]:
     sources, targets, groups = long_axes(old), long_axes(new), []
     while sources:
         group = Group([sources.pop(0)], [targets.pop(0)])
-        while excess := _size(old, group.old) - _size(new, group.new):
-            if excess > 0:
+        while (before := _size(old, group.old)) != (after := _size(new, group.new)):
+            if targets and (capacity(before) > capacity(after) or not sources):
                 group.new.append(targets.pop(0))
             else:
                 group.old.append(sources.pop(0))

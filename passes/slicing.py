@@ -40,7 +40,9 @@ def merge_slices(op: Slice) -> Value | None:
     if not (inner := producer(op.input, Slice)):
         return None
     starts = (a + b * step for a, b, step in zip(inner.starts, op.starts, inner.steps, strict=True))
-    steps = (a * b if n > 1 else 1 for a, b, n in zip(inner.steps, op.steps, op.shape, strict=True))
+    steps = (
+        1 if n == 1 else a * b for a, b, n in zip(inner.steps, op.steps, op.shape, strict=True)
+    )
     return None if 0 in op.shape else Slice(inner.input, (*starts,), (*steps,), op.shape).build()
 
 

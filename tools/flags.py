@@ -21,8 +21,13 @@ from convoy.tools.shapes import bound_by_inputs
 from convoy.tools.terminal import progress
 
 MODEL_HELP = "a .onnx, .tflite, .pt2, .keras or .mlir file"
+_SIZE = "[0-9]+(?::[0-9]+){0,2}"
 _PLUGIN_FLAGS = ("load_pass_plugin", "pass_pipeline")
-_FLAGS_BY_INPUT = {"input_shapes": "input-shape", "constants": "constant"}
+_FLAGS_BY_INPUT = {
+    "input_shapes": "input-shape",
+    "typical_shapes": "typical-shape",
+    "constants": "constant",
+}
 
 
 def count(text: str) -> int:
@@ -40,11 +45,18 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, _, extents = text.rpartition("=")
-    if not name or not re.fullmatch("([0-9]+([,x][0-9]+)*)?", extents):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like x=1,3,224,224")
-    return name, tuple(map(int, re.findall("[0-9]+", extents)))
+def _named_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not re.fullmatch(f"({_SIZE}([,x]{_SIZE})*)?", sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like x=1,3,224,224 or x=1:8,3,32:640:32")
+    return name, tuple(map(_size, re.findall(_SIZE, sizes)))
+
+
+def _size(text: str) -> int | range:
+    first, *rest = map(int, text.split(":"))
+    if rest and (rest[0] < first or 0 in rest):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range like 1:8 or 32:640:32")
+    return range(first, rest[0] + 1, *rest[1:]) if rest else first
 
 
 def _named_constant(text: str) -> tuple[str, object]:
@@ -66,7 +78,16 @@ def add_import_flags(parser: argparse._ActionsContainer) -> None:
         metavar="NAME=1,3,224,224",
         type=_named_shape,
         action="append",
-        help="bind an input's symbolic dimensions; a lone symbolic batch is 1",
+        help="bind an input's symbolic dimensions; a lone symbolic batch is 1; "
+        "a size FIRST:LAST or FIRST:LAST:STEP may vary from run to run",
+    )
+    parser.add_argument(
+        "--typical-shape",
+        dest="typical_shapes",
+        metavar="NAME=1,3,224,224",
+        type=_named_shape,
+        action="append",
+        help="of an input whose sizes vary: what schedules are chosen for",
     )
     parser.add_argument(
         "--max-detections", metavar="N", type=count, help="keep an NMS's best N rows an image"

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from convoy.dialect.composites import reshape, slice_axis
+from convoy.dialect.extent import varies
 from convoy.dialect.op import Op, producer, users
 from convoy.dialect.ops import Conv, Gather, LayoutTransform, MatMul, Reshape, Transpose
 from convoy.dialect.side_tables import note
@@ -21,10 +22,18 @@ from convoy.passes.weights import logical_weight, with_weight
 def _row_order(move: Transpose | LayoutTransform, length: int) -> Array | None:
     """Where each element of a row comes from, if the op moves elements only within such rows."""
     source, result = shape_of(move.input), shape_of(move.result)
+    if varies(*source[1:], length):
+        return None
+    if varies(*source[:1]):  # Only a batch that stays in front. Two images show what all do.
+        if (permutation_in(move) or (1,))[0]:
+            return None
+        source, result = (2, *source[1:]), (2, *result[1:])
     if not length or math.prod(source) != math.prod(result):
         return None
     positions = np.arange(math.prod(source)).reshape(source)
-    rows = move.evaluate({move.input: positions}).reshape(-1, length)
+    order = permutation_in(move)
+    moved = positions.transpose(order) if order else move.evaluate({move.input: positions})
+    rows = moved.reshape(-1, length)
     within = rows - length * np.arange(len(rows))[:, None]
     return within[0] if len(rows) and (within == within[0]).all() else None
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from convoy.dialect.extent import typical
 from convoy.dialect.function import Function
 from convoy.dialect.layout import Layout
 from convoy.dialect.op import Op, layer_name, read
@@ -32,6 +33,10 @@ class _Demand:
     cost: float = 0
 
 
+def _elements(value: Value) -> int:
+    return typical(math.prod(shape_of(value)))
+
+
 class Propagation:
     """Builds the new ops beside the old, which are left dead."""
 
@@ -42,7 +47,7 @@ class Propagation:
         self._demands: dict[Value, dict[Order, _Demand]] = defaultdict(dict)
         self._copies: dict[Value, dict[Placement, Value]] = {}
         for _, op in self._operations:
-            if op and self._constants.issuperset(op.operands):
+            if op and not op.has_varying_sizes and self._constants.issuperset(op.operands):
                 self._constants.update(op.results)
 
     def run(
@@ -71,18 +76,18 @@ class Propagation:
         shape = shape_of(value)
         if value not in self._constants and len(long_axes(shape)) > 1:
             demand = self._demands[value].setdefault(placement.order(shape), _Demand(placement))
-            demand.cost += min(cost, math.prod(shape))
+            demand.cost += min(cost, _elements(value))
 
     def _pass_demands_on(self, op: Op) -> None:
         if isinstance(op, Convolution):
             self._insist(op, rules.convolution_plans(op, self._layout)[0])
             return
-        size = math.prod(shape_of(op.result))
+        size = _elements(op.result)
         for demand in self._demands[op.result].values():
             if not (plan := rules.plan(op, demand.placement)):
                 continue
             # Sharing the cost out keeps paths that part and meet again from counting it twice.
-            sizes = [0 if v in self._constants else math.prod(shape_of(v)) for v in op.operands]
+            sizes = [0 if v in self._constants else _elements(v) for v in op.operands]
             for value, placement, part in zip(op.operands, plan.operands, sizes, strict=True):
                 self._want(value, placement, min(demand.cost, size) * part / max(sum(sizes), 1))
         if rules.RULES.get(type(op)) is rules.only_as_written:
@@ -103,7 +108,7 @@ class Propagation:
             yield from rules.convolution_plans(op, self._layout)
             return
         variables = [each for each in dict.fromkeys(op.operands) if each not in self._constants]
-        variables.sort(key=lambda each: -math.prod(shape_of(each)))
+        variables.sort(key=lambda each: -_elements(each))
         present = [(each, where) for each in variables for where in self._copies_of(each)]
         candidates = [
             *(rules.follow(op, each, where) for each, where in present),
@@ -120,7 +125,7 @@ class Propagation:
         shape = shape_of(op.result)
         order = plan.result.order(shape)
         later = sum(
-            min(demand.cost, math.prod(shape))
+            min(demand.cost, _elements(op.result))
             for wanted, demand in self._demands[op.result].items()
             if wanted != order
         )
@@ -131,7 +136,7 @@ class Propagation:
         if value in self._constants or self._copy_like(value, placement):
             return 0
         shape = shape_of(value)
-        demand, size = self._demands[value].get(placement.order(shape)), math.prod(shape)
+        demand, size = self._demands[value].get(placement.order(shape)), _elements(value)
         is_shared = demand and round(demand.cost) > size  # One move here saves several later.
         return 0 if is_shared else size
 

@@ -46,7 +46,8 @@ def compile(source: Source, **options: Any) -> Model:
         host: For CUDA: the CPU beside the GPU, "x86_64" or "aarch64"; by default, this one.
         float_abi: For Cortex-M: "hard" (the default), "softfp", or "soft" to use no FPU.
         example_inputs: For a PyTorch module, arguments to trace it with, as in `(x,)`.
-        input_shapes: Shapes by input name, which bind symbolic dimensions.
+        input_shapes: Shapes by input name. A size that is a `range` may vary from run to run.
+        typical_shapes: For inputs whose sizes vary: the shapes that schedules are chosen for.
         io_layout: The layout of the 4-D inputs and outputs, such as "NHWC".
         layout: The layout of the tensors inside the model, such as "NCHW8c".
         weight_layout: The layout of convolution weights, such as "OHWI".

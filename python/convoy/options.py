@@ -17,6 +17,7 @@ import numpy as np
 
 from convoy.common.files import PathLike, as_path
 from convoy.dialect.errors import ConvoyError
+from convoy.importers.ranges import is_within
 from convoy.importers.stamps import saved_settings
 from convoy.lowering.precision import precision_on
 from convoy.lowering.target import BARE_METAL, Target, resolve_target, with_float_abi
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
 MAX_THREADS = 1024
 ABIS = ("convoy", "onnx-mlir")
 GOALS = ("speed", "size")
+_IMPORT_OPTIONS = (
+    "example_inputs",
+    "input_shapes",
+    "typical_shapes",
+    "max_detections",
+    "constants",
+    "outputs",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +47,8 @@ class Options:
     host: str | None = None
     float_abi: str | None = None
     example_inputs: object = None
-    input_shapes: Mapping[str, Sequence[int]] | None = None
+    input_shapes: Mapping[str, Sequence[int | range]] | None = None
+    typical_shapes: Mapping[str, Sequence[int]] | None = None
     io_layout: str | None = None
     layout: str | None = None
     weight_layout: str | None = None
@@ -80,7 +90,9 @@ class Options:
         if self.max_detections is not None:
             self._set("max_detections", _count("max_detections", self.max_detections, 2**31 - 1))
         if self.input_shapes is not None:
-            self._set("input_shapes", _checked_shapes(self.input_shapes))
+            self._set("input_shapes", _checked_shapes("input_shapes", self.input_shapes))
+        if self.typical_shapes is not None:
+            self._set("typical_shapes", _checked_typical(self.typical_shapes, self.input_shapes))
         if self.constants is not None:
             self._set("constants", _checked_constants(self.constants))
         if self.outputs is not None:
@@ -119,8 +131,7 @@ class Options:
     @property
     def for_import(self) -> dict[str, Any]:
         """The keywords of `import_model`."""
-        names = ("example_inputs", "input_shapes", "max_detections", "constants", "outputs")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _IMPORT_OPTIONS}
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -155,18 +166,44 @@ def _check_pipeline(pipeline: object) -> None:
         raise ConvoyError(f"pipeline must be a convoy.Pipeline, not a {type(pipeline).__name__}")
 
 
-def _checked_shapes(shapes: object) -> dict[str, tuple[int, ...]]:
+def _checked_shapes(option: str, shapes: object) -> dict[str, tuple[int | range, ...]]:
     if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
-        raise ConvoyError(f"input_shapes must map input names to shapes, not be {shapes!r}")
+        raise ConvoyError(f"{option} must map input names to shapes, not be {shapes!r}")
     return {name: _checked_shape(name, shape) for name, shape in shapes.items()}
 
 
-def _checked_shape(name: str, shape: Any) -> tuple[int, ...]:
+def _checked_shape(name: str, shape: Any) -> tuple[int | range, ...]:
     with suppress(TypeError):
-        extents = tuple(operator.index(extent) for extent in shape)
-        if all(0 <= extent < 2**63 for extent in extents):
-            return extents
-    raise ConvoyError(f"the shape of input {name!r} must be whole numbers from 0 up, not {shape!r}")
+        sizes = tuple(
+            _checked_range(name, each) if isinstance(each, range) else operator.index(each)
+            for each in shape
+        )
+        if all(isinstance(each, range) or 0 <= each < 2**63 for each in sizes):
+            return sizes
+    raise ConvoyError(
+        f"the shape of input {name!r} must be whole numbers from 0 up, or ranges, not {shape!r}"
+    )
+
+
+def _checked_range(name: str, sizes: range) -> int | range:
+    """Equal ranges come out alike, as the cache's key needs."""
+    if not (sizes and sizes.step > 0 and sizes[0] >= 1 and sizes[-1] < 2**31):
+        raise ConvoyError(
+            f"a range of input {name!r} must rise from 1 or more to less than 2**31, unlike {sizes}"
+        )
+    return range(sizes[0], sizes[-1] + 1, sizes.step) if len(sizes) > 1 else sizes[0]
+
+
+def _checked_typical(
+    typical: object, shapes: Mapping[str, Sequence[int | range]] | None
+) -> dict[str, tuple[int | range, ...]]:
+    checked = _checked_shapes("typical_shapes", typical)
+    for name, shape in checked.items():
+        if (allowed := (shapes or {}).get(name)) is None:
+            raise ConvoyError(f"input {name!r} has a typical shape, so it needs input_shapes")
+        if not is_within(shape, allowed):
+            raise ConvoyError(f"the typical shape {shape} of input {name!r} is outside {allowed}")
+    return checked
 
 
 def _checked_constants(constants: object) -> dict[str, Any]:

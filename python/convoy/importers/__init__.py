@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +16,7 @@ from convoy.common.files import PathLike, as_path
 from convoy.dialect.errors import ConvoyError
 from convoy.importers import pytorch
 from convoy.importers.formats import format_of
+from convoy.importers.ranges import Ranges, Spans, spans_in, spans_of, tied_by_axis
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -27,14 +29,14 @@ if TYPE_CHECKING:
 Source: TypeAlias = (
     "PathLike | bytes | bytearray | memoryview | ModelProto | Module | ExportedProgram"
 )
-Shapes: TypeAlias = Mapping[str, Sequence[int]] | None
 
 
 def import_model(
     source: Source,
     *,
     example_inputs: object = None,
-    input_shapes: Shapes = None,
+    input_shapes: Ranges | None = None,
+    typical_shapes: Mapping[str, Sequence[int]] | None = None,
     max_detections: int | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
@@ -43,6 +45,17 @@ def import_model(
     from convoy.importers.cut import Cut
 
     source, cut = plain_source(source, example_inputs), Cut.of(constants, outputs)
+    shapes = spans_of(input_shapes, typical_shapes)
+    # Few models name their dimensions well enough to say which sizes of their inputs must agree.
+    if (tied := tied_by_axis(shapes)) != shapes:
+        with suppress(ConvoyError):
+            return _import(source, shapes, max_detections, cut)
+    return _import(source, tied, max_detections, cut)
+
+
+def _import(
+    source: PathLike | bytes | ModelProto, input_shapes: Spans, max_detections: int | None, cut: Cut
+) -> Graph:
     if isinstance(source, bytes):
         return _verified(_import_stored(source, input_shapes, max_detections, cut))
     if not isinstance(source, str | os.PathLike):
@@ -81,7 +94,7 @@ def naming_file(path: Path | str, message: str) -> str:
 
 
 def _import_stored(
-    source: Path | bytes, input_shapes: Shapes, max_detections: int | None, cut: Cut
+    source: Path | bytes, input_shapes: Spans, max_detections: int | None, cut: Cut
 ) -> Graph:
     match format_of(source):
         case ".tflite":
@@ -103,7 +116,7 @@ def _import_stored(
 
 
 def _import_onnx(
-    source: Path | bytes | ModelProto, input_shapes: Shapes, max_detections: int | None, cut: Cut
+    source: Path | bytes | ModelProto, input_shapes: Spans, max_detections: int | None, cut: Cut
 ) -> Graph:
     from convoy.importers.onnx import import_onnx
 
@@ -111,7 +124,7 @@ def _import_onnx(
 
 
 def _import_mlir(
-    source: Path | bytes, input_shapes: Shapes, max_detections: int | None, cut: Cut
+    source: Path | bytes, input_shapes: Spans, max_detections: int | None, cut: Cut
 ) -> Graph:
     from convoy.importers import storage
 
@@ -131,15 +144,15 @@ def _import_mlir(
     return cut.apply(graph)
 
 
-def _require_as_saved(graph: Graph, input_shapes: Shapes, max_detections: int | None) -> None:
-    """The shapes of a saved graph are static, so these options can only confirm them."""
+def _require_as_saved(graph: Graph, input_shapes: Spans, max_detections: int | None) -> None:
+    """A saved graph has its shapes, so these options can only confirm them."""
     from convoy.dialect.ops import Nms
 
-    shapes = {port.name: port.type.shape for port in graph.inputs}
-    for name, shape in (input_shapes or {}).items():
+    shapes = {port.name: spans_in(port.type.shape) for port in graph.inputs}
+    for name, shape in input_shapes.items():
         if name not in shapes:
             raise ConvoyError(f"there is no input {name!r}; the inputs are {', '.join(shapes)}")
-        if tuple(shape) != shapes[name]:
+        if str(tuple(shape)) != str(shapes[name]):
             raise ConvoyError(f"input {name!r} was saved as {shapes[name]}, not {tuple(shape)}")
     for op in (op for function in graph.functions for op in function.ops()):
         if isinstance(op, Nms) and max_detections not in (None, op.max_detections):

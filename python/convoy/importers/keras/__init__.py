@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 from mlir import ir
 
 from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import elementwise
@@ -27,11 +28,10 @@ from convoy.importers.keras.network import (
     name_of,
     unsupported_layers,
 )
+from convoy.importers.ranges import Spans, with_extents
 
 
-def import_keras(
-    source: Path | bytes, *, input_shapes: Mapping[str, Sequence[int]] | None = None
-) -> Graph:
+def import_keras(source: Path | bytes, *, input_shapes: Spans | None = None) -> Graph:
     graph = Graph.create()
     with graph, open_archive(source) as (model, variables, version):
         try:
@@ -56,7 +56,7 @@ def _build(
     model: Json,
     variables: Variables,
     builder: Builder,
-    shapes: Mapping[str, Sequence[int]],
+    spans: Spans,
 ) -> None:
     require(
         kind_of(model) in MODELS,
@@ -65,6 +65,7 @@ def _build(
     if unsupported := list(unsupported_layers(model)):
         raise ConvoyError(f"unsupported layers: {', '.join(unsupported)}")
     declared = _declared_inputs(model)
+    shapes = with_extents(spans, {name: each["batch_shape"] for name, each in declared.items()})
     for name in shapes:
         require(name in declared, f"there is no input {name!r}; it has {', '.join(declared)}")
     with graph.main.at_end():
@@ -94,7 +95,9 @@ def _add_input(graph: Graph, name: str, config: Json, given: Sequence[int] | Non
     )
     require(
         len(shape) == len(declared)
-        and all(fixed in (None, extent) for fixed, extent in zip(declared, shape, strict=True)),
+        and all(
+            varies(new) or old in (None, new) for old, new in zip(declared, shape, strict=True)
+        ),
         f"input {name!r} has shape {tuple(declared)}, which {tuple(shape)} does not fit",
     )
     dtype = np.dtype(str(config["dtype"]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -12,6 +11,7 @@ from convoy.importers.cut import WHOLE, Cut
 from convoy.importers.onnx.cutting import cut_model, fixed_extents
 from convoy.importers.onnx.importer import Importer
 from convoy.importers.onnx.loading import TensorReader, initializers_of, load_model, text
+from convoy.importers.ranges import Spans
 
 __all__ = ["import_onnx", "onnx_input_shapes"]
 
@@ -19,11 +19,11 @@ __all__ = ["import_onnx", "onnx_input_shapes"]
 def import_onnx(
     source: Path | bytes | onnx.ModelProto,
     *,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Spans | None = None,
     max_detections: int | None = None,
     cut: Cut = WHOLE,
 ) -> Graph:
-    """Translate a model to the convoy dialect, on static shapes."""
+    """Translate a model to the convoy dialect."""
     path = source if isinstance(source, Path) else None
     model = source if isinstance(source, onnx.ModelProto) else load_model(source)
     reader = TensorReader(path)

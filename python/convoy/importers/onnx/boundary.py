@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.ops import constant, elementwise
 from convoy.dialect.types import F16, F32, Array, DType, TensorType, Value, dtype_of
@@ -22,17 +23,17 @@ from convoy.importers.onnx.loading import (
     values_of,
 )
 from convoy.importers.onnx.tensor import Tensor
+from convoy.importers.ranges import Spans, with_extents
 
 _UNNAMED = "?"
 Declared = list[int | str]
 
 
-def input_types(
-    inputs: Sequence[ValueInfoProto], given: Mapping[str, Sequence[int]]
-) -> dict[str, TensorType]:
+def input_types(inputs: Sequence[ValueInfoProto], spans: Spans) -> dict[str, TensorType]:
     """Bind every symbolic dimension, from the given shapes or as a batch of 1."""
     infos = {text(each.name): each for each in inputs}
     require(len(infos) == len(inputs), "two inputs have the same name")
+    given = with_extents(spans, {name: declared_sizes(info) for name, info in infos.items()})
     for name in given:
         known = ", ".join(map(repr, infos))
         require(name in infos, f"the model has no input {name!r}; its inputs are {known}")
@@ -63,20 +64,29 @@ def declared_dtype(info: ValueInfoProto) -> DType:
         raise InvalidOp(f"{text(info.name)!r}: {error}") from None
 
 
+def declared_sizes(info: ValueInfoProto) -> list[int | str | None]:
+    """Each dimension's size, or else its name if it has one."""
+    named = (text(dim.dim_param) for dim in info.type.tensor_type.shape.dim)
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else None
+        if name in ("", _UNNAMED)
+        else name
+        for dim, name in zip(info.type.tensor_type.shape.dim, named, strict=True)
+    ]
+
+
 def _declared_shape(info: ValueInfoProto, given: Sequence[int] | None) -> Declared:
     name, tensor = text(info.name), info.type.tensor_type
     if not tensor.HasField("shape"):
         require(given is not None, f"input {name!r} has no shape; give one with --input-shape")
         return list(given or ())
-    shape: Declared = [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else text(dim.dim_param) or _UNNAMED
-        for dim in tensor.shape.dim
-    ]
+    shape = [_UNNAMED if each is None else each for each in declared_sizes(info)]
     if given is not None:
         fits = len(given) == len(shape) and all(
-            isinstance(old, str) or old == new for old, new in zip(shape, given, strict=True)
+            isinstance(old, str) or varies(new) or old == new
+            for old, new in zip(shape, given, strict=True)
         )
         require(fits, f"input {name!r} has shape {_show(shape)}, so it cannot be {_show(given)}")
     return shape
@@ -91,7 +101,7 @@ def _bind_symbols(
         for symbol, extent in zip(declared[name], shape, strict=True):
             if isinstance(symbol, str) and symbol != _UNNAMED:
                 seen[symbol].add(extent)
-    return {symbol: min(extents) for symbol, extents in seen.items() if len(extents) == 1}
+    return {symbol: extents.pop() for symbol, extents in seen.items() if len(extents) == 1}
 
 
 def _refuse_unbound(shapes: Mapping[str, Sequence[int | str]]) -> None:

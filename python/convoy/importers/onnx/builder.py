@@ -9,6 +9,7 @@ import numpy as np
 from onnx import defs, helper
 
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import capacity
 from convoy.dialect.function import Function
 from convoy.dialect.ops import constant
 from convoy.dialect.types import Array, TensorType
@@ -32,7 +33,9 @@ class Builder:
 
     def add_input(self, function: Function, name: str, found: TensorType) -> Tensor:
         value = function.add_input(name, found)
-        self.session.folder.known[value] = Unknown(name, found.size <= MAX_SETTING_ELEMENTS)
+        self.session.folder.known[value] = Unknown(
+            name, capacity(found.size) <= MAX_SETTING_ELEMENTS
+        )
         return Tensor(boundary.widened(value).value)
 
     def __call__(self, op_type: str, *operands: Operand, **attributes: Any) -> Tensor:

@@ -14,6 +14,7 @@ from onnx import AttributeProto, GraphProto, NodeProto
 
 import convoy.importers.onnx.ops  # noqa: F401  (fills the registry)
 from convoy.dialect.errors import ConvoyError, InvalidOp, require
+from convoy.dialect.extent import capacity
 from convoy.dialect.function import Function, Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import constant
@@ -24,6 +25,7 @@ from convoy.importers.onnx.loading import Stored, TensorReader, initializers_of,
 from convoy.importers.onnx.node import Attributes, Node, Session, Subgraph
 from convoy.importers.onnx.registry import REGISTRY, Bounded, Results
 from convoy.importers.onnx.tensor import Tensor, broadcast_dims
+from convoy.importers.ranges import Spans
 from convoy.passes.cse import merge_duplicates
 
 MAX_SETTING_ELEMENTS = 64
@@ -60,7 +62,7 @@ class Importer:
         self.functions = {(structure.domain_of(f), f.name, f.overload): f for f in model.functions}
         self.nodes_built = 0
 
-    def run(self, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+    def run(self, input_shapes: Spans) -> Graph:
         source = self.model.graph
         require(source.output, "the model has no outputs; is it cut short, or not ONNX?")
         structure.check_size(source.node, self.functions)
@@ -88,7 +90,7 @@ class Importer:
         self,
         main: Function,
         inputs: Sequence[onnx.ValueInfoProto],
-        shapes: Mapping[str, Sequence[int]],
+        shapes: Spans,
         scope: Scope,
     ) -> None:
         ports = []
@@ -97,7 +99,9 @@ class Importer:
         ):
             value = main.block.add_argument(found.to_mlir(), ir.Location.unknown())
             ports.append(Port(name, value))
-            self.session.folder.known[value] = Unknown(name, found.size <= MAX_SETTING_ELEMENTS)
+            self.session.folder.known[value] = Unknown(
+                name, capacity(found.size) <= MAX_SETTING_ELEMENTS
+            )
             with ir.Location.name(name):
                 scope.values[info.name] = boundary.widened(value)
         main.set_inputs(ports)

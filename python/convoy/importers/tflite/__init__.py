@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from convoy.dialect.graph import Graph
 from convoy.importers.cut import WHOLE, Cut
+from convoy.importers.ranges import Spans
 from convoy.importers.tflite.cutting import cut_model
 from convoy.importers.tflite.flatbuffer import load_model
 from convoy.importers.tflite.importer import Importer
@@ -17,11 +17,11 @@ __all__ = ["import_tflite", "tflite_input_shapes"]
 def import_tflite(
     source: Path | bytes,
     *,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    input_shapes: Spans | None = None,
     max_detections: int | None = None,
     cut: Cut = WHOLE,
 ) -> Graph:
-    """Translate a model to the convoy dialect, on static shapes."""
+    """Translate a model to the convoy dialect."""
     return Importer(cut_model(load_model(source), cut), max_detections).run(input_shapes or {})
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.types import TensorType
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.tensor import Tensor
+from convoy.importers.ranges import Spans, with_extents
 from convoy.importers.tflite.model import Model, TensorInfo
 
 
-def input_types(model: Model, given: Mapping[str, Sequence[int]]) -> dict[str, TensorType]:
+def input_types(model: Model, spans: Spans) -> dict[str, TensorType]:
     infos = {name: model.main.tensors[number] for name, number in model.signature.inputs.items()}
+    given = with_extents(spans, {name: info.open_shape for name, info in infos.items()})
     for name in given:
         known = ", ".join(map(repr, infos))
         require(name in infos, f"the model has no input {name!r}; its inputs are {known}")
@@ -42,7 +45,10 @@ def _bound_shape(info: TensorInfo, given: Sequence[int] | None) -> Sequence[int]
         return info.shape
     require(
         len(given) == len(declared)
-        and all(old in (None, new) for old, new in zip(info.open_shape, given, strict=True)),
+        and all(
+            varies(new) or old in (None, new)
+            for old, new in zip(info.open_shape, given, strict=True)
+        ),
         f"it has shape {declared}, so it cannot be {list(given)}",
     )
     return given

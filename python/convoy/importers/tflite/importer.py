@@ -21,6 +21,7 @@ from convoy.importers.onnx.boundary import count_ports
 from convoy.importers.onnx.builder import Builder
 from convoy.importers.onnx.importer import NodeError
 from convoy.importers.onnx.tensor import Tensor
+from convoy.importers.ranges import Spans
 from convoy.importers.tflite import boundary
 from convoy.importers.tflite.constants import contents
 from convoy.importers.tflite.cutting import cutting_advice, needed_operators
@@ -35,7 +36,7 @@ class Importer:
         self._onnx = Builder(max_detections)
         self._constants: dict[int, Tensor] = {}
 
-    def run(self, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+    def run(self, input_shapes: Spans) -> Graph:
         source, signature = self._model.main, self._model.signature
         require(signature.outputs, "the model has no outputs; is it cut short?")
         operators = self._checked(source, "")

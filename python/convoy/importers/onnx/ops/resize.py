@@ -11,6 +11,7 @@ from onnx import AttributeProto
 from convoy.dialect.composites import along, reshape
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, call
+from convoy.dialect.extent import capacity, varies
 from convoy.dialect.ops import Gather, Reduce, Resize, constant, elementwise
 from convoy.dialect.ops.resize import COORDINATES, ROUNDINGS
 from convoy.dialect.types import F32, I32, Array, TensorType, Value, dtype_of, shape_of, with_extent
@@ -39,6 +40,8 @@ class _Axis:
 
 def _scaled(old: int, scale: float) -> _Axis:
     require(0 < scale < math.inf, f"the scale {scale} is not a positive number")
+    if varies(old) and float(scale).is_integer():
+        return _Axis(old, old * int(scale), float(scale))
     return _Axis(old, int(np.float32(old) * np.float32(scale)), float(scale))
 
 
@@ -88,8 +91,8 @@ def _resize(x: Value, plan: list[_Axis], mode: str, coordinates: str, rounding: 
     if all(axis.is_unchanged for axis in plan):
         return x
     for axis in plan:
-        require_generable(axis.new)
-    implied = all(axis.scale == axis.new / axis.old for axis in plan)
+        require_generable(capacity(axis.new))
+    implied = not varies(*shape_of(x)) and all(axis.scale == axis.new / axis.old for axis in plan)
     scales = () if implied else tuple(axis.scale for axis in plan)
     source = x if mode == "nearest" else cast(x, F32)
     op = Resize(source, tuple(axis.new for axis in plan), mode, coordinates, rounding, scales)

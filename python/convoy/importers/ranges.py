@@ -1,0 +1,132 @@
+"""Input dimensions that are given as ranges, and the extents that stand for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from convoy.dialect.errors import require
+from convoy.dialect.extent import Symbol, capacity, least, terms_of, typical, varies
+
+Ranges: TypeAlias = Mapping[str, Sequence[int | range]]
+"""Shapes by input name, as the user gives them."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """One dimension that varies."""
+
+    sizes: range
+    typical: int | None = None
+    label: str | None = None
+    """Dimensions with the same label and the same sizes are one. By default, the model's name."""
+
+    def __str__(self) -> str:
+        step = f":{self.sizes.step}" * (self.sizes.step != 1)
+        return f"{self.sizes[0]}:{self.sizes[-1]}{step}"
+
+    __repr__ = __str__
+
+
+Spans: TypeAlias = Mapping[str, Sequence[int | Span]]
+
+
+def is_within(shape: Sequence[object], allowed: Sequence[int | range]) -> bool:
+    return len(shape) == len(allowed) and all(
+        isinstance(size, int) and (size in each if isinstance(each, range) else size == each)
+        for size, each in zip(shape, allowed, strict=True)
+    )
+
+
+def spans_of(shapes: Ranges | None, usuals: Mapping[str, Sequence[int]] | None) -> Spans:
+    return {
+        name: [
+            Span(size, usual) if isinstance(size, range) else size
+            for size, usual in zip(
+                shape, (usuals or {}).get(name, [None] * len(shape)), strict=True
+            )
+        ]
+        for name, shape in (shapes or {}).items()
+    }
+
+
+def spans_in(shape: Sequence[int]) -> tuple[int | Span, ...]:
+    """What was given for an input of this shape."""
+    return tuple(
+        Span(range(least(e), capacity(e) + 1, _step(e)), typical(e)) if varies(e) else e
+        for e in shape
+    )
+
+
+def tied_by_axis(shapes: Spans) -> Spans:
+    """The same, but inputs that have one range on one axis have one size there."""
+    spans = [(a, each) for shape in shapes.values() for a, each in enumerate(shape)]
+    uses = Counter((axis, each.sizes) for axis, each in spans if isinstance(each, Span))
+    return {
+        name: [
+            dataclasses.replace(each, label=f"axis {axis}")
+            if isinstance(each, Span) and uses[axis, each.sizes] > 1
+            else each
+            for axis, each in enumerate(shape)
+        ]
+        for name, shape in shapes.items()
+    }
+
+
+def with_extents(
+    shapes: Spans, declared: Mapping[str, Sequence[int | str | None] | None]
+) -> dict[str, tuple[int, ...]]:
+    """An extent in place of each span. The model declares each size, names it, or leaves it open.
+
+    A range sets free a size that the model fixes, provided that it holds that size.
+    """
+    spans: dict[tuple[str, int], Span] = {}
+    fixed: dict[tuple[str, int], int] = {}
+    for name, shape in shapes.items():
+        own = declared.get(name) or ()
+        for axis, span in enumerate(shape):
+            if not isinstance(span, Span):
+                continue
+            said = own[axis] if len(own) == len(shape) else None
+            if isinstance(said, int):
+                cause = f"input {name!r} has the size {said} on axis {axis}"
+                require(said in span.sizes, f"{cause}, which the range {span} must hold")
+                fixed[name, axis] = said
+            label = span.label or (said if isinstance(said, str) else f"{name} {axis}")
+            spans[name, axis] = dataclasses.replace(span, label=label)
+    stated = {(e.label, e.sizes): e.typical for e in spans.values() if e.typical}
+    extents: dict[tuple[str, int], int] = {}
+    symbols: dict[Span, Symbol] = {}
+    for (name, axis), span in spans.items():
+        is_batch = axis == 0 and len(shapes[name]) > 1
+        default = fixed.get((name, axis)) or (span.sizes[0] if is_batch else _middle(span.sizes))
+        usual = span.typical or stated.setdefault((span.label, span.sizes), default)
+        key = dataclasses.replace(span, typical=usual)
+        if key not in symbols:
+            symbols[key] = _symbol(axis, span.sizes, usual, {e.text for e in symbols.values()})
+        extents[name, axis] = span.sizes.step * symbols[key].extent + usual % span.sizes.step
+    return {
+        name: tuple(
+            extents[name, axis] if isinstance(each, Span) else each
+            for axis, each in enumerate(shape)
+        )
+        for name, shape in shapes.items()
+    }
+
+
+def _step(extent: int) -> int:
+    return math.gcd(*(coefficient for factors, coefficient in terms_of(extent).items() if factors))
+
+
+def _middle(sizes: range) -> int:
+    """The geometric mean, since a size is as likely to halve as to double."""
+    return sizes[round((math.sqrt(sizes[0] * sizes[-1]) - sizes[0]) / sizes.step)]
+
+
+def _symbol(axis: int, sizes: range, usual: int, taken: set[str]) -> Symbol:
+    text = f"d{axis}_{len(taken)}" if f"d{axis}" in taken else f"d{axis}"
+    return Symbol(text, *(each // sizes.step for each in (sizes[0], sizes[-1], usual)))
