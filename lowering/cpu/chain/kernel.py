@@ -52,6 +52,13 @@ def emit_chain(module: CpuModule, layers: Sequence[Link]) -> None:
         chain.emit([layer.stage(kernel, by_rows=len(layers) > 1) for layer in layers])
 
 
+def _is_planar(source: Source) -> bool:
+    """Whether a row's pixels lie side by side in memory, as in NCHW, and not a pixel's channels."""
+    if not isinstance(source, Tensor) or 1 in source.shape[2:]:
+        return False
+    return (source.at(0, 0, 1, 0).offset - source.at(0, 0, 0, 0).offset).is_always(Index.of(1))
+
+
 class _Chain:
     def __init__(self, kernel: CpuKernel, elements: Elements, layers: Sequence[Link]) -> None:
         self.kernel, self.elements, self.layers = kernel, elements, layers
@@ -80,7 +87,10 @@ class _Chain:
         fits = always_below(feed.height, g.height + 1) and always_below(feed.width, g.width + 1)
         padded = feed.top or feed.left or not fits
         converted = feed.dtype != self.source.dtype or feed.shift
-        return isinstance(self.source, Tensor) and not (padded or converted or feed.dense)
+        if not isinstance(self.source, Tensor):
+            return False
+        is_gathered = feed.by_vectors and _is_planar(self.source)
+        return not (padded or converted or feed.dense or is_gathered)
 
     def emit(self, stages: Sequence[Stage]) -> None:
         self._connect(stages)
@@ -137,7 +147,7 @@ class _Chain:
         if number:
             self._step(number - 1, image, row, all_shares(self.stages[number - 1]))
         else:
-            ring.copy_row(row, lambda *at: self.source[image, *at])
+            ring.copy_row(row, lambda *at: self.source[image, *at], _is_planar(self.source))
 
     def _image_in_place(self, image: Index) -> Tensor:
         assert isinstance(self.source, Tensor)

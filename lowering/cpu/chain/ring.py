@@ -16,6 +16,7 @@ from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val, constant
 
 _FEW_CHANNELS = 4  # So few that a vector should span several pixels.
+_TRANSPOSED_SIDE = 8
 
 
 class Ring:
@@ -95,21 +96,33 @@ class Ring:
         stored = value.to(feed.dtype) - feed.shift if feed.shift else value.to(feed.dtype)
         self.image[row + feed.top, column + feed.left, channels] = stored
 
-    def copy_row(self, row: Index, read: Callable[[Index, Index, Index], Val]) -> None:
+    def copy_row(
+        self, row: Index, read: Callable[[Index, Index, Index], Val], from_planes: bool
+    ) -> None:
         """Produce a row from `read(row, column, channel)`."""
-        for columns, channels in self._vectors_of_a_row():
+        for columns, channels in self._vectors_of_a_row(from_planes):
             self.put(row, columns, channels, read(row, columns, channels))
 
-    def _vectors_of_a_row(self) -> Iterator[tuple[Index, Index]]:
+    def _vectors_of_a_row(self, from_planes: bool) -> Iterator[tuple[Index, Index]]:
         width, count = self.geometry.width, self.geometry.in_channels
         if self.feed.planar:
             for channel in loop(count):
                 yield from ((columns, channel) for columns in vectors(width, self.lanes))
         elif count <= _FEW_CHANNELS:
             for first, pixels in tiles(width, self.float_lanes):
-                lanes = range(pixels * count)
-                columns = first + Index.per_lane(lane // count for lane in lanes)
-                yield columns, Index.per_lane(lane % count for lane in lanes)
+                yield _block(first, pixels, Index(), count)
+        elif from_planes:
+            side = min(self.float_lanes, _TRANSPOSED_SIDE)
+            for channel, depth in tiles(count, side):
+                for first, pixels in tiles(width, side):
+                    yield _block(first, pixels, channel, depth)
         else:
             for column in loop(width):
                 yield from ((column, channels) for channels in vectors(count, self.lanes))
+
+
+def _block(column: Index, pixels: int, channel: Index, count: int) -> tuple[Index, Index]:
+    """One vector for `count` channels of several pixels."""
+    lanes = range(pixels * count)
+    columns = column + Index.per_lane(lane // count for lane in lanes)
+    return columns, channel + Index.per_lane(lane % count for lane in lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convoy.dialect.types import F32
@@ -9,7 +10,8 @@ from convoy.lowering.cpu.chain.link import Link
 from convoy.lowering.cpu.chain.ring import Ring
 from convoy.lowering.cpu.conv.tile import CACHE_LINE
 from convoy.lowering.cpu.module import CpuKernel
-from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.index import Index, linear
+from convoy.lowering.emit.lanes import picked
 from convoy.lowering.emit.memory import keep_loads_apart
 from convoy.lowering.emit.value import Val
 from convoy.lowering.kernels.reader.elements import Elements
@@ -34,6 +36,29 @@ class LayerSink:
             self.ring.put(row, column, channels, value)
         else:
             self.kernel.tensor(self.elements.placement[self.link.result])[at] = value
+
+    @property
+    def is_planar(self) -> bool:
+        link, g = self.link, self.link.geometry
+        if self.ring or g.varies or 1 in (g.out_channels, g.out_height * g.out_width):
+            return False
+
+        def offset(pixel: int) -> Index:
+            logical = link.logical(Index(), *divmod(Index.of(pixel), g.out_width), Index())
+            at = self.elements.network.tails[link.result].place(link.layer.in_sums(*logical))
+            return linear(at, self.elements.placement[link.result].strides)
+
+        return (offset(1) - offset(0)).is_always(Index.of(1))
+
+    def run(self, first: Index, channels: Index, sums: Sequence[Val]) -> None:
+        """Transposed in registers, each channel's pixels are stored at once."""
+        width, count, lanes = self.link.geometry.out_width, len(sums), channels.lanes
+        places = [(pixel, lane) for lane in range(lanes) for pixel in range(count)]
+        runs = [range(pixel * lanes, (pixel + 1) * lanes) for pixel in range(count)]
+        value = picked(sums, runs, [pixel * lanes + lane for pixel, lane in places])
+        pixels = first + Index.per_lane(pixel for pixel, _ in places)
+        by_channel = channels.lane(0) + Index.per_lane(lane for _, lane in places)
+        self(*divmod(pixels, width), by_channel, value)
 
     def expect(self, row: Index, column: Index, first: Index, count: int) -> None:
         link, network = self.link, self.elements.network

@@ -81,7 +81,8 @@ class _DepthwiseStage(SlidingStage):
         self, algorithm: Depthwise, kernel: CpuKernel, parameters: Parameters, pixels: int
     ) -> None:
         g, lanes = algorithm.workload.sizes, algorithm.lanes
-        feed = Feed(algorithm.dtype, g.height, g.width, shift=parameters.zero_point)
+        shift = parameters.zero_point
+        feed = Feed(algorithm.dtype, g.height, g.width, shift=shift, by_vectors=True)
         super().__init__(g, feed, lanes, pixels)
         self.is_integer = algorithm.workload.is_integer
         padded = np.pad(parameters.weights, [(0, 0)] * 3 + [(0, -g.out_channels % lanes)])

@@ -210,6 +210,9 @@ class DirectStage(Stage):
                         sink.expect(*pixel, channels.first, channels.count)
                     sums = self.multiply(image, channels, start, pixels, turn)
                     sums = channels.panel.woven(sums)
+                    if sink.is_planar:
+                        channels.finish_run(sums[: size * vectors], first_row * width + start, sink)
+                        continue
                     for at, pixel in enumerate(pixels):
                         channels.finish(sums[at * vectors : (at + 1) * vectors], *pixel, sink)
 

@@ -42,13 +42,24 @@ class Channels:
 
     def finish(self, sums: Sequence[Val], row: Index, column: Index, sink: Sink) -> None:
         """Hand over the sums of one pixel."""
+        for channels, total in self._finished(sums):
+            sink(row, column, channels, total)
+
+    def finish_run(self, sums: Sequence[Val], first: Index, sink: Sink) -> None:
+        """Hand over the sums of a whole tile, whose pixels count from `first`."""
+        step = self.panel.vectors
+        pixels = [self._finished(sums[at : at + step]) for at in range(0, len(sums), step)]
+        for vector in zip(*pixels, strict=True):
+            sink.run(first, vector[0][0], [total for _, total in vector])
+
+    def _finished(self, sums: Sequence[Val]) -> Iterator[tuple[Index, Val]]:
         lanes = self.panel.dot.lanes
         if self.panel.dot.total != self.bias.dtype:
             pairs = zip(sums, self._bias(), strict=True)
             sums = [total.to(bias.dtype) + bias for total, bias in pairs]
         for offset, total in zip(range(0, self.count, lanes), sums, strict=True):
             width = min(lanes, self.count - offset)
-            sink(row, column, vector_at(self.first + offset, width), total.shuffle(range(width)))
+            yield vector_at(self.first + offset, width), total.shuffle(range(width))
 
 
 class Filters:

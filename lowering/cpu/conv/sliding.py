@@ -64,8 +64,13 @@ class SlidingStage(Stage):
                 below = (step + 1).at_most(self.steps - 1)
                 for at in range(count):
                     sink.expect(below, first + at, channels.lane(0), 1)
-                for at, total in enumerate(self._tile(image, step, first, count, channels)):
-                    sink(step, first + at, channels, self.finish(total, step, first + at, channels))
+                totals = enumerate(self._tile(image, step, first, count, channels))
+                sums = (self.finish(total, step, first + at, channels) for at, total in totals)
+                if sink.is_planar:
+                    sink.run(step * self.geometry.out_width + first, channels, list(sums))
+                    continue
+                for at, each in enumerate(sums):
+                    sink(step, first + at, channels, each)
 
     def _channels(self, shares: Shares) -> Iterator[Index]:
         whole, rest = divmod(self.geometry.out_channels, self.lanes)

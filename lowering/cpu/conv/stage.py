@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,6 +18,13 @@ class Sink(Protocol):
 
     def __call__(self, row: Index, column: Index, channels: Index, sums: Val) -> None:
         """Apply the epilogue, and store."""
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether neighbouring pixels lie side by side in the result, and not their channels."""
+
+    def run(self, first: Index, channels: Index, sums: Sequence[Val]) -> None:
+        """Take one vector for each of several pixels, which count through the rows from `first`."""
 
     def expect(self, row: Index, column: Index, first: Index, count: int) -> None:
         """Prefetch the memory that the sums of `count` channels from `first` will need."""
@@ -41,6 +48,8 @@ class Feed:
     """Whether each row must be contiguous, with a little readable memory past its end."""
     planar: bool = False
     """Whether a row should hold one channel after another, as suits a handful of channels."""
+    by_vectors: bool = False
+    """Whether the stage loads several channels at once, which had better lie side by side."""
 
 
 @dataclass(frozen=True)

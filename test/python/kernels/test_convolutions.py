@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from convoy.dialect.types import F32, I8, I16, U8
+from convoy.lowering.cpu.chain.sink import LayerSink
 from convoy.lowering.target import resolve_target
 from support.layers import ConvCase, check_layers, every_algorithm
 
@@ -128,6 +129,21 @@ def test_groups_as_wide_as_a_vector_slide_like_depthwise_ones():
     size = resolve_target("host").vector_bytes // 4
     case = ConvCase(groups=3, inputs=size, outputs=size, schedule={"algorithm": "depthwise"})
     check_layers([case, dataclasses.replace(case, strides=(2, 2), dtype=U8, zero_point=3)])
+
+
+def test_planar_images_are_transposed_in_blocks(monkeypatch):
+    runs, real = set(), LayerSink.run
+    monkeypatch.setattr(LayerSink, "run", lambda s, *a: runs.add(s.link.label) or real(s, *a))
+    direct = ConvCase(layout="NCHW", size=(5, 11), inputs=11, outputs=21, residual=True, batch=2)
+    depthwise = dataclasses.replace(direct, groups=13, inputs=1, outputs=1, batch=1)
+    check_layers(
+        [
+            dataclasses.replace(direct, schedule={"algorithm": "direct"}),
+            dataclasses.replace(depthwise, schedule={"algorithm": "depthwise"}),
+            dataclasses.replace(direct, dtype=U8, zero_point=5, schedule={"algorithm": "im2col"}),
+        ]
+    )
+    assert {label.split()[0] for label in runs} == {"direct", "depthwise", "im2col"}
 
 
 def test_paired_products_are_exact():
