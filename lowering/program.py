@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from convoy.dialect.types import Array
+from convoy.lowering.memory.sizes import SizeTable
 
 ARENA_ALIGN = 64
 
@@ -60,7 +61,10 @@ class Program(Protocol):
 
 @dataclass(frozen=True)
 class Step(Work):
-    """A call on a CPU. Its `units` of work are independent, so threads may share them."""
+    """A call on a CPU. Its `units` of work are independent, so threads may share them.
+
+    Its numbers may be `Extent`s.
+    """
 
     units: int
     scratch_offset: int
@@ -75,7 +79,8 @@ class CpuProgram:
     """LLVM IR modules that together define the hidden function
 
         void convoy_step(int32_t step, void *arena, void *scratch, const void *const *inputs,
-                         void *const *outputs, int32_t first_unit, int32_t end_unit);
+                         void *const *outputs, int32_t first_unit, int32_t end_unit,
+                         const int64_t *slots);
 
     and refer to the hidden symbol `convoy_weights`. Both, like the arena and the scratch,
     are aligned to `ARENA_ALIGN`. If a step has scratch and `first_unit` is not 0, the first byte of
@@ -89,3 +94,7 @@ class CpuProgram:
     arena_bytes: int
     scratch_bytes: int
     """The most scratch that one thread needs in any step."""
+    sizes: SizeTable | None = None
+    """What fills the `slots`, if shapes vary."""
+    step_count: int | None = None
+    """How many of the steps a run takes, if not all: a batch that goes image by image may vary."""

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from convoy.dialect.attributes import annotation
 from convoy.dialect.errors import require
+from convoy.dialect.extent import capacity, maximum, minimum
 from convoy.dialect.graph import Graph
 from convoy.dialect.layout import NHWC
 from convoy.dialect.op import Op
@@ -35,7 +36,7 @@ from convoy.lowering.cpu.nests.single import emit_formula, prepared_nest
 from convoy.lowering.cpu.selection.nms import emit_nms
 from convoy.lowering.cpu.selection.topk import emit_topk
 from convoy.lowering.cpu.translation import llvm_modules, to_llvm_dialect
-from convoy.lowering.kernels.calls import Calls
+from convoy.lowering.kernels.calls import Address, Calls
 from convoy.lowering.kernels.module import Nest
 from convoy.lowering.kernels.reader.bands import Band
 from convoy.lowering.kernels.reader.network import Network
@@ -132,18 +133,20 @@ class CpuBackend(Backend[CpuModule]):
         to_llvm_dialect(graph.module)
 
     def program(self, graph: Graph, calls: Calls, plan: MemoryPlan) -> CpuProgram:
-        steps, scratch_bytes, images = [], 0, max(graph.setting("images", 1), 1)
+        steps, scratch_bytes, table = [], 0, calls.size_table(plan)
         for call in calls:
             with blaming(call.operation):
-                require(call.pointers and len(call.numbers) == 2, "needs its scratch and its units")
+                kinds = [isinstance(each, Address) for each in call.operands[:3]]
+                require(kinds == [True, False, False], "needs its scratch and its units")
             scratch, _ = call.pointers[0]
             work, units = (call.layers, call.algorithm, call.flops), call.numbers[1]
-            grain = min(max(annotation(call.operation, "grain", 1), 1), units)
+            grain = minimum(maximum(annotation(call.operation, "grain", 1), 1), units)
             steps.append(Step(*work, units, plan.offsets[scratch], scratch.size, grain))
-            scratch_bytes = max(scratch_bytes, scratch.size)
-        entry = entry_module(list(calls), plan, self.target, images)
+            scratch_bytes = max(scratch_bytes, capacity(scratch.size))
+        entry = entry_module(list(calls), plan, self.target, calls.images, table)
         kept = {graph.main.operation, *calls.definitions.values()}
         code = [each.operation for each in graph.module.body if each.operation not in kept]
         texts = llvm_modules(graph, code, entry)
-        sizes = plan.arena_bytes, scratch_bytes
-        return CpuProgram(texts, tuple(steps) * images, plan.weights, plan.blocks, *sizes)
+        repeated = tuple(steps) * capacity(calls.images)
+        sizes = plan.arena_bytes, scratch_bytes, table, len(steps) * calls.images
+        return CpuProgram(texts, repeated, plan.weights, plan.blocks, *sizes)

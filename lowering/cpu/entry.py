@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, llvm
 
-from convoy.dialect.types import I32, U8
-from convoy.lowering.cpu.module import fixed_argument_types, index_dtype
+from convoy.dialect.extent import capacity, varies
+from convoy.dialect.types import I32, I64, U8
+from convoy.lowering.cpu.module import index_dtype
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Pointer
-from convoy.lowering.emit.value import Val
-from convoy.lowering.kernels.calls import Call
+from convoy.lowering.emit.value import Val, constant
+from convoy.lowering.kernels.calls import Address, Call
 from convoy.lowering.memory.arena import MemoryPlan
+from convoy.lowering.memory.sizes import SizeTable
 from convoy.lowering.memory.views import Buffer, Space
 from convoy.lowering.target import CpuTarget
 
@@ -23,7 +25,7 @@ WEIGHTS_SYMBOL = "convoy_weights"
 
 
 def entry_module(
-    calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget, images: int
+    calls: Sequence[Call], plan: MemoryPlan, target: CpuTarget, images: int, sizes: SizeTable | None
 ) -> ir.Module:
     """A module that defines `convoy_step` and declares the kernels.
 
@@ -34,12 +36,25 @@ def entry_module(
     with ir.InsertionPoint(module.body):
         external = ir.Attribute.parse("#llvm.linkage<external>")
         llvm.GlobalOp(ir.IntegerType.get_signless(8), WEIGHTS_SYMBOL, external, constant=True)
-        for name, count in {call.kernel: len(call.pointers) - 1 for call in calls}.items():
-            func.FuncOp(
-                name, (fixed_argument_types() + [pointer] * count, []), visibility="private"
-            )
-        entry = func.FuncOp("convoy_step", ([i32, *[pointer] * 4, i32, i32], [])).add_entry_block()
-    counter, arena, scratch, inputs, outputs, first_unit, end_unit = entry.arguments
+        for name, call in {call.kernel: call for call in calls}.items():
+            types = [each.type for each in call.operation.operands]
+            func.FuncOp(name, (types, []), visibility="private")
+        types = [i32, *[pointer] * 4, i32, i32, pointer]
+        entry = func.FuncOp("convoy_step", (types, [])).add_entry_block()
+    counter, arena, scratch, inputs, outputs, first_unit, end_unit, slots = entry.arguments
+
+    def number(size: int) -> Val:
+        if sizes and varies(size):
+            return Pointer(slots, I64).load(sizes.slot(size))
+        return constant(size, I64)
+
+    def advanced(base: ir.Value, size: int, times: Index | int = 1) -> ir.Value:
+        if not varies(size):
+            return (Pointer(base, U8) + times * size).address()
+        count = times.value().to(I64) if isinstance(times, Index) else times
+        farthest = 2 ** (target.pointer_bits - 1) - 1
+        distance = (number(size) * count).to(index_dtype(target))
+        return (Pointer(base, U8) + Index.from_value(distance, 0, farthest)).address()
 
     def address(buffer: Buffer, offset: int) -> ir.Value:
         if buffer.space is Space.ARENA:
@@ -48,9 +63,8 @@ def entry_module(
             base = llvm.mlir_addressof(pointer, WEIGHTS_SYMBOL)
         else:
             table = Pointer(inputs if buffer.space is Space.INPUT else outputs, index_dtype(target))
-            whole = Pointer(llvm.load(pointer, (table + buffer.port).address()), U8)
-            base = (whole + image * buffer.size).address()
-        return (Pointer(base, U8) + plan.offsets[buffer] + offset).address()
+            base = advanced(llvm.load(pointer, (table + buffer.port).address()), buffer.size, image)
+        return advanced(advanced(base, plan.offsets[buffer]), offset)
 
     def dispatch(first: int, end: int) -> list[Val]:
         middle = (first + end) // 2
@@ -58,14 +72,18 @@ def entry_module(
             early = step.value() < middle
             choose(early, [], lambda: dispatch(first, middle), lambda: dispatch(middle, end))
         elif end > first:
-            addresses = (address(*each) for each in calls[first].pointers[1:])
-            own = (Pointer(scratch, U8) + calls[first].pointers[0].offset).address()
-            func.CallOp([], calls[first].kernel, [own, first_unit, end_unit, *addresses])
+            call = calls[first]
+            own = advanced(scratch, call.pointers[0].offset)
+            rest = (
+                address(*each) if isinstance(each, Address) else number(each).ir
+                for each in call.operands[3:]
+            )
+            func.CallOp([], call.kernel, [own, first_unit, end_unit, *rest])
         return []
 
     with scope.body(entry, index_dtype(target)):
         count = max(len(calls), 1)
-        steps = Index.from_value(Val(counter, I32), 0, images * count - 1)
+        steps = Index.from_value(Val(counter, I32), 0, capacity(images) * count - 1)
         image, step = divmod(steps, count)
         dispatch(0, len(calls))
         func.ReturnOp([])

@@ -1,6 +1,7 @@
 """`main` once the kernels are code: it only calls them, on pointers into buffers.
 
 A buffer is an argument, a global whose contents are in the weight table, or an `llvm.alloca`.
+A number is a constant or, if it varies, a `convoy.extent`.
 """
 
 from __future__ import annotations
@@ -14,12 +15,24 @@ from mlir.dialects import arith, llvm
 
 from convoy.dialect.attributes import annotate, annotation
 from convoy.dialect.errors import InvalidOp, require
+from convoy.dialect.extent import (
+    Extent,
+    capacity,
+    described,
+    least,
+    maximum,
+    symbols_of,
+    typical,
+    varies,
+)
 from convoy.dialect.function import Function
 from convoy.dialect.graph import Graph
+from convoy.dialect.irdl import EXTENT_OP, extent_of, extent_value
 from convoy.dialect.op import layer_name
 from convoy.dialect.types import Array
 from convoy.dialect.verifier import blaming
 from convoy.lowering.memory.arena import STATUS, MemoryPlan, plan_memory
+from convoy.lowering.memory.sizes import SizeTable
 from convoy.lowering.memory.views import Buffer, Space, View
 
 _CALLS = ("func.call", "llvm.call", "gpu.launch_func")
@@ -45,7 +58,8 @@ class CallWriter:
         self._bases: dict[Buffer, ir.Value] = {}
 
     def number(self, value: int, kind: str = "i32") -> ir.Value:
-        return arith.constant(ir.Type.parse(kind), value)
+        integer = ir.Type.parse(kind)
+        return extent_value(value, integer) if varies(value) else arith.constant(integer, value)
 
     def address(self, view: View) -> ir.Value:
         if view.buffer not in self._bases:
@@ -97,12 +111,20 @@ class Address(NamedTuple):
 class Call:
     operation: ir.Operation
     kernel: str
-    pointers: Sequence[Address]
-    numbers: Sequence[int]
-    """Its other operands, in order: the range of units, or the shape of the launch."""
+    operands: Sequence[Address | int]
+    """The first numbers are the range of units, or the shape of the launch. The rest are sizes."""
     layers: tuple[str, ...]
     algorithm: str
     flops: int
+    """At the typical shape."""
+
+    @property
+    def pointers(self) -> list[Address]:
+        return [each for each in self.operands if isinstance(each, Address)]
+
+    @property
+    def numbers(self) -> list[int]:
+        return [each for each in self.operands if not isinstance(each, Address)]
 
 
 class Calls:
@@ -119,11 +141,17 @@ class Calls:
         }
         self._weights: dict[str, Address] = {}
         self._known: dict[ir.Value, Address | int] = {}
-        images = max(graph.setting("images", 1), 1)
+        self.images = maximum(graph.setting("images", 1), 1)
+        """How often the calls are made."""
         with blaming(main.operation):
+            shapes = [port.type.shape for port in main.inputs]
+            self._symbols = symbols_of(extent for shape in shapes for extent in shape)
+            self._sizes = SizeTable(shapes) if self._symbols else None
+            for size in (self.images, *(port.type.size for port in main.outputs)):
+                self._given(size)
             for space, ports in ((Space.INPUT, main.inputs), (Space.OUTPUT, main.outputs)):
                 for number, port in enumerate(ports):
-                    buffer = Buffer(space, port.name, port.type.nbytes // images, number)
+                    buffer = Buffer(space, port.name, port.type.nbytes // self.images, number)
                     self._known[port.value] = Address(buffer, 0)
         self._calls: list[Call] = []
         for operation in main.operations:
@@ -145,16 +173,22 @@ class Calls:
                     Call(
                         operation,
                         str(callee).rpartition("@")[2],
-                        [each for each in operands if isinstance(each, Address)],
-                        [each for each in operands if isinstance(each, int)],
+                        operands,
                         annotation(operation, "layers", ()),
                         annotation(operation, "algorithm", ""),
-                        annotation(operation, "flops", 0),
+                        typical(annotation(operation, "flops", 0)),
                     )
                 )
             case (name,) if name in _CONSTANTS and isinstance(attributes["value"], ir.IntegerAttr):
                 self._known[operation.result] = attributes["value"].value
-            case ("llvm.alloca", int(size)) if str(attributes["elem_type"]) == "i8" and size >= 0:
+            case (name,) if name == EXTENT_OP and isinstance(operation.result.type, ir.IntegerType):
+                size, bits = self._given(extent_of(operation)), operation.result.type.width
+                fits = max(-least(size), capacity(size)) < 2 ** (bits - 1)
+                require(fits, f"has a size that does not fit {bits} bits")
+                self._known[operation.result] = size
+            case ("llvm.alloca", int() | Extent() as size) if (
+                str(attributes["elem_type"]) == "i8" and size >= 0
+            ):
                 buffer = Buffer(Space.ARENA, layer_name(operation.location), size)
                 buffer = STATUS if annotation(operation, "is_status", False) else buffer
                 self.definitions[buffer], self._known[operation.result] = (
@@ -167,10 +201,15 @@ class Calls:
                 str(attributes["elem_type"]) == "i8"
             ):
                 step = attributes["rawConstantIndices"][0]
-                step = next((each for each in given if isinstance(each, int)), step)
+                step = next((each for each in given if not isinstance(each, Address)), step)
                 self._known[operation.result] = Address(buffer, offset + step)
             case _:
                 raise InvalidOp("cannot be compiled: here main may only call kernels on buffers")
+
+    def _given(self, size: int) -> int:
+        if not symbols_of([size]) <= self._symbols:
+            raise InvalidOp(f"no input's shape gives the size {described(size)}")
+        return size
 
     def _weight(self, symbol: str) -> Address:
         if symbol not in self._weights:
@@ -192,19 +231,28 @@ class Calls:
         """Write each buffer's offset, in the arena or among the weights, on its op."""
         plan = plan_memory(self._touched, alignment)
         for buffer, operation in self.definitions.items():
-            annotate(operation, offset=plan.offsets.get(buffer, 0))
+            annotate(operation, offset=capacity(plan.offsets.get(buffer, 0)))
         self._graph.record(arena_bytes=plan.arena_bytes)
 
     def planned(self, alignment: int) -> MemoryPlan:
         """The plan that the IR states."""
-        offsets = {buffer: annotation(op, "offset", -1) for buffer, op in self.definitions.items()}
-        arena_bytes = self._graph.setting("arena_bytes", 0)
+        offsets = {e: capacity(annotation(op, "offset", -1)) for e, op in self.definitions.items()}
+        arena_bytes = capacity(self._graph.setting("arena_bytes", 0))
+        plan = MemoryPlan.of(self._touched, offsets, arena_bytes, alignment)
         for buffer, offset in offsets.items():
             with blaming(self.definitions[buffer]):
                 require(
                     offset >= 0 and offset % alignment == 0,
                     f"needs an offset that {alignment} divides",
                 )
-                fits = buffer.space is not Space.ARENA or offset + buffer.size <= arena_bytes
+                end = max(offset, capacity(plan.offsets.get(buffer, 0))) + capacity(buffer.size)
+                fits = buffer.space is not Space.ARENA or end <= arena_bytes
                 require(fits, f"reaches past the {arena_bytes} bytes of the arena")
-        return MemoryPlan.of(self._touched, offsets, arena_bytes, alignment)
+        return plan
+
+    def size_table(self, plan: MemoryPlan) -> SizeTable | None:
+        """None if no shape varies."""
+        if self._sizes:
+            for offset in plan.offsets.values():  # In this order, none takes a deep recursion.
+                self._sizes.slot(offset)
+        return self._sizes

@@ -1,13 +1,19 @@
-"""Addresses for buffers: the arena by liveness, the weights one after another."""
+"""Addresses for buffers: the arena by liveness, the weights one after another.
+
+Where sizes vary, the IR states the offsets at the largest shape. They fix which buffer lies above
+which, and in a run each buffer sinks onto those below it. So a small shape touches little memory.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import capacity, typical, varies
 from convoy.dialect.types import round_up
+from convoy.lowering.memory.sizes import Offset
 from convoy.lowering.memory.views import Buffer, Space
 from convoy.lowering.program import ARENA_ALIGN, Block, Weights
 
@@ -23,8 +29,9 @@ Steps: TypeAlias = Sequence[Iterable[Buffer]]
 @dataclass(frozen=True)
 class MemoryPlan:
     offsets: dict[Buffer, int]
-    """In bytes from the start of the buffer's space."""
+    """In bytes from the start of the buffer's space. Each comes after those that it depends on."""
     blocks: tuple[Block, ...]
+    """At the largest shape."""
     arena_bytes: int
     weights: Weights
 
@@ -47,6 +54,9 @@ class MemoryPlan:
         size = max((round_up(at + array.nbytes, alignment) for at, array in arrays), default=0)
         if size > _MAX_WEIGHT_BYTES:
             raise ConvoyError(f"the packed weights take {size} bytes, over the limit of 2 GiB")
+        if any(varies(each.buffer.size) for each in lives):
+            stacked = _stacked(lives, offsets, alignment)
+            offsets = {each: at for each, at in offsets.items() if each not in stacked} | stacked
         return MemoryPlan(offsets, tuple(blocks), arena_bytes, Weights(arrays, size))
 
 
@@ -54,13 +64,19 @@ class MemoryPlan:
 class _Life:
     buffer: Buffer
     size: int
+    """Aligned, at the largest shape."""
     first: int
     last: int
 
 
 def plan_memory(steps: Steps, alignment: int = ARENA_ALIGN) -> MemoryPlan:
     spans = _spans(steps)
-    offsets, arena_bytes = _pack(_lives(spans, alignment), len(steps), start=alignment)
+    lives = _lives(spans, alignment)
+    usual = [replace(each, size=round_up(typical(each.buffer.size), alignment)) for each in lives]
+    offsets, arena_bytes = _pack(usual, len(steps), start=alignment)
+    if usual != lives:
+        offsets |= {each: capacity(at) for each, at in _stacked(lives, offsets, alignment).items()}
+        arena_bytes = max(offsets[each.buffer] + each.size for each in lives)
     size = 0
     for buffer in (each for each in spans if each.contents is not None):
         offsets[buffer], size = size, round_up(size + buffer.size, alignment)
@@ -77,10 +93,23 @@ def _spans(steps: Steps) -> dict[Buffer, tuple[int, int]]:
 
 def _lives(spans: Mapping[Buffer, tuple[int, int]], alignment: int) -> list[_Life]:
     return [
-        _Life(buffer, round_up(buffer.size, alignment), *span)
+        _Life(buffer, round_up(capacity(buffer.size), alignment), *span)
         for buffer, span in spans.items()
         if buffer.space is Space.ARENA and buffer is not STATUS
     ]
+
+
+def _stacked(lives: list[_Life], order: Mapping[Buffer, int], alignment: int) -> dict[Buffer, int]:
+    """Offsets that follow the sizes. Buffers that are in use together keep their `order`."""
+    offsets: dict[Buffer, int] = {}
+    topmost: dict[int, Buffer] = {}
+    for life in sorted((e for e in lives if e.size), key=lambda each: order[each.buffer]):
+        steps = range(life.first, life.last + 1)
+        below = dict.fromkeys(topmost[step] for step in steps if step in topmost)
+        supports = [(offsets[each], each.size) for each in below] or [(0, STATUS.size)]
+        offsets[life.buffer] = Offset(f"offset_{len(offsets)}", supports, alignment).extent
+        topmost |= dict.fromkeys(steps, life.buffer)
+    return offsets
 
 
 def _pack(lives: list[_Life], steps: int, start: int) -> tuple[dict[Buffer, int], int]:

@@ -32,26 +32,28 @@ static uint64_t round_up(uint64_t number, uint64_t power_of_two) {
 
 static void run_chunk(void *owner, int thread, struct chunk chunk) {
   struct context *context = owner;
-  const struct step *step = &convoy_plan.steps[chunk.job];
-  char *scratch = thread == 0 ? context->arena + step->scratch_offset
+  struct step step = step_at(context->arena, chunk.job);
+  char *arena = kernel_arena(context->arena);
+  char *scratch = thread == 0 ? arena + step.scratch_offset
                               : context->scratch + (thread - 1) * context->scratch_stride;
-  if (step->scratch_bytes) *scratch = chunk.continues;
-  convoy_step(chunk.job, context->arena, scratch, context->inputs, context->outputs,
-              chunk.first_unit, chunk.end_unit);
+  if (step.scratch_bytes) *scratch = chunk.continues;
+  convoy_step(chunk.job, arena, scratch, context->inputs, context->outputs, chunk.first_unit,
+              chunk.end_unit, arena_slots(context->arena));
 }
 
 /* One mapping holds the context with its slots, the arena, and the other threads' scratch. */
 static struct context *allocate(int threads) {
   uint64_t head_bytes = sizeof(struct context) + threads * sizeof(struct slot);
-  uint64_t arena_bytes = round_up(convoy_plan.arena_bytes, CACHE_LINE);
+  uint64_t arena_bytes = round_up(ARENA_SIZES_BYTES + convoy_plan.arena_bytes, CACHE_LINE);
   uint64_t scratch_stride = round_up(convoy_plan.scratch_bytes, CACHE_LINE);
   uint64_t bytes = head_bytes + arena_bytes + (threads - 1) * scratch_stride;
   int is_huge = bytes >= HUGE_PAGE / 4;
   if (is_huge) bytes = round_up(bytes, HUGE_PAGE);
   uint64_t mapping_bytes = is_huge ? bytes + HUGE_PAGE : bytes;
   if (mapping_bytes != (size_t)mapping_bytes) return NULL;
-  void *mapping =
-      mmap(NULL, mapping_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  /* The largest shape may never come. */
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | (VARIES ? MAP_NORESERVE : 0);
+  void *mapping = mmap(NULL, mapping_bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (mapping == MAP_FAILED) return NULL;
 
   struct context *context = mapping;
@@ -83,9 +85,20 @@ int PUBLIC(create)(struct context **out, int threads) {
   return CONVOY_OK;
 }
 
+#if VARIES
+int PUBLIC(set_input_shapes)(struct context *context, const int64_t *const *shapes) {
+  return context ? convoy_set_shapes((void *)context->arena, shapes) : CONVOY_INVALID_ARGUMENT;
+}
+
+int PUBLIC(get_output_shapes)(const struct context *context, int64_t *const *shapes) {
+  return context ? convoy_get_shapes((void *)context->arena, shapes) : CONVOY_INVALID_ARGUMENT;
+}
+#endif
+
 int PUBLIC(run)(struct context *context, const void *const *inputs, void *const *outputs) {
   if (!context) return CONVOY_INVALID_ARGUMENT;
   int status = convoy_check_buffers(inputs, outputs);
+  if (VARIES && status == CONVOY_OK) status = convoy_check_shapes((void *)context->arena);
   pool_prepare(&context->pool);
   context->inputs = inputs;
   context->outputs = outputs;
@@ -95,8 +108,9 @@ int PUBLIC(run)(struct context *context, const void *const *inputs, void *const 
     *times = pool_time_barrier(&context->pool);
     return status;
   }
-  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
-    struct job job = {i, convoy_plan.steps[i].units, convoy_plan.steps[i].grain};
+  for (int32_t i = 0; status == CONVOY_OK && i < step_count(context->arena); i++) {
+    struct step step = step_at(context->arena, i);
+    struct job job = {i, step.units, step.grain};
     if (context->rehearsal) {
       times[i] = pool_rehearse(&context->pool, job, context->rehearsal);
     } else {

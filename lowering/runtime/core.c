@@ -6,9 +6,9 @@
 #include "plan.h"
 
 static void run_step(int32_t i, char *arena, const void *const *inputs, void *const *outputs) {
-  const struct step *step = &convoy_plan.steps[i];
-  if (step->units)
-    convoy_step(i, arena, arena + step->scratch_offset, inputs, outputs, 0, step->units);
+  struct step step = step_at(arena, i);
+  char *own = kernel_arena(arena), *scratch = own + step.scratch_offset;
+  if (step.units) convoy_step(i, own, scratch, inputs, outputs, 0, step.units, arena_slots(arena));
 }
 
 #if __ARM_ARCH_PROFILE == 'M'
@@ -78,13 +78,31 @@ int convoy_check_buffers(const void *const *inputs, void *const *outputs) {
   return usable ? CONVOY_OK : CONVOY_INVALID_ARGUMENT;
 }
 
-int PUBLIC(run_in)(void *arena, const void *const *inputs, void *const *outputs) {
+static int check_arena(const void *arena) {
   if (!arena) return CONVOY_INVALID_ARGUMENT;
-  if ((uintptr_t)arena % ARENA_ALIGN) return CONVOY_MISALIGNED_ARENA;
-  int status = convoy_check_buffers(inputs, outputs);
+  return (uintptr_t)arena % ARENA_ALIGN ? CONVOY_MISALIGNED_ARENA : CONVOY_OK;
+}
+
+#if VARIES
+int PUBLIC(set_input_shapes_in)(void *arena, const int64_t *const *shapes) {
+  int status = check_arena(arena);
+  return status == CONVOY_OK ? convoy_set_shapes(arena, shapes) : status;
+}
+
+int PUBLIC(get_output_shapes_in)(const void *arena, int64_t *const *shapes) {
+  int status = check_arena(arena);
+  return status == CONVOY_OK ? convoy_get_shapes(arena, shapes) : status;
+}
+#endif
+
+int PUBLIC(run_in)(void *arena, const void *const *inputs, void *const *outputs) {
+  int status = check_arena(arena);
+  if (status != CONVOY_OK) return status;
+  status = convoy_check_buffers(inputs, outputs);
+  if (VARIES && status == CONVOY_OK) status = convoy_check_shapes(arena);
   if (status == CONVOY_OK) status = convoy_check_cpu(0);
   *arena_status(arena) = CONVOY_OK;
-  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
+  for (int32_t i = 0; status == CONVOY_OK && i < step_count(arena); i++) {
     run_step(i, arena, inputs, outputs);
     status = *arena_status(arena);
   }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "exports.h"
+#include "sizes.h"
 #include "status.h"
 
 #define ARENA_ALIGN 64
@@ -15,7 +16,7 @@ struct step {
 };
 
 struct plan {
-  uint64_t arena_bytes;
+  uint64_t arena_bytes; /* Without the sizes. */
   uint64_t scratch_bytes;
   uint32_t cpu_features;
   int32_t step_count;
@@ -30,11 +31,32 @@ extern HIDDEN const char convoy_signature[];
 extern HIDDEN const uint8_t convoy_alignments[];
 
 HIDDEN void convoy_step(int32_t step, void *arena, void *scratch, const void *const *inputs,
-                        void *const *outputs, int32_t first_unit, int32_t end_unit);
+                        void *const *outputs, int32_t first_unit, int32_t end_unit,
+                        const int64_t *slots);
 
 /* `hwcap` is Linux's AT_HWCAP, or 0 from a caller that cannot ask libc for it. */
 HIDDEN int convoy_check_cpu(unsigned long hwcap);
 HIDDEN int convoy_check_buffers(const void *const *inputs, void *const *outputs);
 
-/* A kernel that meets a bad value leaves a status at the start of the arena. */
-static inline volatile int32_t *arena_status(void *arena) { return arena; }
+/* An arena starts with the sizes, if they vary. The rest is the kernels' own. */
+static inline const int64_t *arena_slots(const void *arena) {
+  return ((const struct sizes *)arena)->slots;
+}
+
+#define ARENA_SIZES_BYTES ((SIZES_BYTES + ARENA_ALIGN - 1) & -ARENA_ALIGN)
+
+static inline char *kernel_arena(void *arena) { return (char *)arena + ARENA_SIZES_BYTES; }
+
+/* A kernel that meets a bad value leaves a status at the start of its part. */
+static inline volatile int32_t *arena_status(void *arena) { return (void *)kernel_arena(arena); }
+
+static inline int32_t step_count(const void *arena) {
+  return SIZE(arena_slots(arena), convoy_plan.step_count);
+}
+
+static inline struct step step_at(const void *arena, int32_t index) {
+  const int64_t *slots = arena_slots(arena);
+  const struct step *step = &convoy_plan.steps[index];
+  return (struct step){SIZE(slots, step->scratch_offset), SIZE(slots, step->units),
+                       SIZE(slots, step->grain), SIZE(slots, step->scratch_bytes)};
+}

@@ -4,10 +4,11 @@
  * message; what follows it here is sent only if the length is 0.
  *
  *   runner: "convoy runner\n"
- *   host:   struct setup, the size of each input and output, the library
+ *   host:   struct setup, the largest size of each input and output, the library
  *   runner: a reply, the number of threads
  * and then, until the input ends:
- *   host:   struct request, the inputs
+ *   host:   struct request, the inputs. If shapes vary, the inputs follow the size of each input
+ *           and output, and MAX_RANK words for each input's shape.
  *   runner: a reply, the times, the outputs
  */
 #include <asm/unistd.h>
@@ -32,9 +33,12 @@ typedef Elf32_Rel relocation;
 #define ADDEND_OF(entry, place) (SYMBOL_OF(entry) ? 0 : *(place))
 #endif
 
+#define MAX_RANK 12
+
 struct setup {
   uint64_t library_bytes;
   uint64_t create, run, error; /* The addresses of these functions within the library. */
+  uint64_t set_input_shapes;   /* 0 if the shapes are fixed. */
   uint64_t threads, input_count, output_count;
 };
 
@@ -82,6 +86,14 @@ static void *allocate(size_t size) {
   void *memory = mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) fail("out of memory");
   return memory;
+}
+
+/* Gives the end of room for a buffer. Touching anything past that ends the runner. */
+static char *allocate_guarded(size_t size) {
+  size_t page = getauxval(AT_PAGESZ), room = (size + page - 1) & -page;
+  char *end = (char *)allocate(room + page) + room;
+  mprotect(end, page, PROT_NONE);
+  return end;
 }
 
 static void *receive_new(size_t size) {
@@ -165,12 +177,16 @@ int main(int argc, char **argv) {
   size_t buffer_count = setup.input_count + setup.output_count;
   uint64_t *sizes = receive_new(buffer_count * sizeof *sizes);
   void **buffers = allocate(buffer_count * sizeof *buffers);
-  for (size_t i = 0; i < buffer_count; i++) buffers[i] = allocate(sizes[i]);
+  char **ends = allocate(buffer_count * sizeof *ends);
+  for (size_t i = 0; i < buffer_count; i++) ends[i] = allocate_guarded(sizes[i]);
+  int64_t **shapes = allocate(setup.input_count * sizeof *shapes);
+  for (size_t i = 0; i < setup.input_count; i++) shapes[i] = allocate(MAX_RANK * sizeof **shapes);
 
   char *base = load_library(setup.library_bytes);
   int (*create)(int64_t ***, int) = (void *)(base + setup.create);
   int (*run)(void *, void **, void **) = (void *)(base + setup.run);
   const char *(*error)(int) = (void *)(base + setup.error);
+  int (*set_input_shapes)(void *, int64_t **) = (void *)(base + setup.set_input_shapes);
   int64_t **context; /* It starts with the address of the table of step times. */
   int threads = setup.threads ? (int)setup.threads : available_cores();
   int status = create(&context, threads);
@@ -181,10 +197,19 @@ int main(int argc, char **argv) {
   for (;;) {
     struct request request;
     receive(&request, sizeof request);
+    status = 0;
+    if (setup.set_input_shapes) {
+      receive(sizes, buffer_count * sizeof *sizes);
+      for (size_t i = 0; i < setup.input_count; i++) receive(shapes[i], MAX_RANK * sizeof **shapes);
+      status = set_input_shapes(context, shapes);
+    }
+    /* Where shapes are fixed, a buffer starts on a cache line, so that times are at their best. */
+    size_t alignment = setup.set_input_shapes ? 1 : CACHE_LINE;
+    for (size_t i = 0; i < buffer_count; i++)
+      buffers[i] = (void *)((uintptr_t)(ends[i] - sizes[i]) & -alignment);
     for (size_t i = 0; i < setup.input_count; i++) receive(buffers[i], sizes[i]);
     size_t time_count = request.runs * request.times_per_run;
     int64_t *times = allocate(time_count * sizeof *times);
-    status = 0;
     for (int64_t *row = times; !status && row < times + time_count; row += request.times_per_run) {
       *context = request.times_per_run > 1 ? row + 1 : NULL;
       if (request.rehearsal) ((intptr_t *)context)[1] = request.rehearsal;

@@ -15,6 +15,7 @@ from convoy.dialect.errors import ConvoyError
 from convoy.dialect.level import Level
 from convoy.importers import Source, import_model, naming_file, plain_source
 from convoy.lowering import memo
+from convoy.lowering.target import BARE_METAL
 from convoy.model_cache import CacheSlot
 from convoy.options import Options
 from convoy.run.model import Model
@@ -163,13 +164,15 @@ def program_of(graph: Graph, options: Options) -> tuple[Program, Signature]:
     from convoy.lowering.memory.limit import require_arena_within
     from convoy.lowering.stages import take_program
 
-    copy = graph.clone()
+    target, copy = options.resolved_target, graph.clone()
+    if target.arch in BARE_METAL:
+        signature_of(copy, target, 0).require_fixed(f"the target {target.name}")
     lower(copy, options)
     with _naming_the_file(copy):
         program = take_program(copy)
         if options.max_arena is not None:
             require_arena_within(program, options.max_arena)
-    return program, signature_of(copy, options.resolved_target, program.arena_bytes)
+    return program, signature_of(copy, target, program.arena_bytes)
 
 
 @contextmanager

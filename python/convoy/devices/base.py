@@ -92,7 +92,7 @@ class Device(ABC):
         if repeats < 1:
             raise ConvoyError(f"cannot measure {repeats} runs")
         arrays = buffers.input_buffers(self.library.signature, inputs)
-        outputs = buffers.output_buffers(self.library.signature)
+        outputs = buffers.output_buffers(self.library.signature, arrays)
         nanoseconds = np.zeros((repeats, 1 + steps), np.int64)
         self._execute(arrays, outputs, nanoseconds, rehearsal)
         return outputs, nanoseconds

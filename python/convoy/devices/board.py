@@ -20,6 +20,7 @@ from convoy.toolchain.runner import (
     request_message,
     runner_executable,
     setup_message,
+    shapes_message,
 )
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ class Board(Device):
         self, inputs: Sequence[Array], outputs: Sequence[Array], times: Array, rehearsal: int
     ) -> None:
         self._channel.send(request_message(len(times), times.shape[1], rehearsal))
+        if self.library.signature.varies:
+            self._channel.send(shapes_message(inputs, outputs))
         for array in inputs:
             self._channel.send(array.tobytes())
         self._check_reply()

@@ -32,6 +32,7 @@ from convoy.simulator.driver import Driver
 from convoy.simulator.serving import run_program
 from convoy.toolchain.data import WEIGHTS_SYMBOL
 from convoy.toolchain.families import TOOLCHAINS
+from convoy.toolchain.ports import signature_of
 from convoy.toolchain.signature import Signature
 
 InputsFor: TypeAlias = Callable[[Signature], Mapping[str, Array]]
@@ -119,6 +120,7 @@ class _Packer:
     def add_model(self, source: Path, inputs_for: InputsFor) -> tuple[PackedModel, Graph]:
         self.progress(f"compiling {source.name}")
         graph = api.optimized_graph(source, self.options)
+        signature_of(graph, self.options.resolved_target, 0).require_fixed("a pack")
         signature, pieces = self._compile(graph)
 
         def stored(contents: Sequence[bytes]) -> list[str]:

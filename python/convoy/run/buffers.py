@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from convoy.dialect.errors import ConvoyError
-from convoy.toolchain.signature import Signature, Tensor
+from convoy.toolchain.signature import Signature, Tensor, require_shape
 
 if TYPE_CHECKING:
     from convoy.dialect.types import Array, DType, Shape
@@ -32,7 +32,9 @@ def check_names(signature: Signature, inputs: Mapping[str, object]) -> None:
         raise ConvoyError(f"{'; '.join(faults)}; the model takes {expected or 'no input'}")
 
 
-def output_buffers(signature: Signature) -> list[Array]:
+def output_buffers(signature: Signature, inputs: Sequence[Array]) -> list[Array]:
+    if signature.varies:
+        signature = signature.at(*(array.shape for array in inputs))
     return [np.empty(tensor.shape, tensor.dtype) for tensor in signature.output_buffers]
 
 
@@ -57,12 +59,7 @@ def _checked(tensor: Tensor, value: object) -> Array:
 
 
 def check_type(tensor: Tensor, shape: Shape, dtype: DType) -> None:
-    if shape != tensor.shape:
-        layout = f" ({tensor.layout})" if tensor.layout else ""
-        raise ConvoyError(
-            f"input {tensor.name!r} has shape {shape}, "
-            f"but the model was compiled for {tensor.shape}{layout}"
-        )
+    require_shape(tensor, shape)
     if dtype != tensor.dtype:
         raise ConvoyError(
             f"input {tensor.name!r} has dtype {dtype}, but the model takes {tensor.dtype}"

@@ -48,7 +48,7 @@ class Model:
         if may_stay and any(map(is_on_device, inputs.values())):
             return self._device_runner.run(inputs)
         arrays = buffers.input_buffers(self.signature, inputs)
-        results = buffers.output_buffers(self.signature)
+        results = buffers.output_buffers(self.signature, arrays)
         self._native.run(arrays, results)
         return buffers.named_outputs(self.signature, results)
 

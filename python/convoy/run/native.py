@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from convoy.lowering.target import host_arch
 from convoy.toolchain.library import Library
 
 if TYPE_CHECKING:
-    from convoy.dialect.types import Array
+    from convoy.dialect.types import Array, Shape
 
 
 @dataclass(eq=False)
@@ -47,6 +47,11 @@ class NativeLibrary:
         self._create = function("create", c_int, POINTER(c_void_p), c_int)
         self._run = function("run", c_int, c_void_p, c_void_p, c_void_p)
         self._error = function("error", c_char_p, c_int)
+        self._varies = library.signature.varies
+        if self._varies:
+            self._set_input_shapes = function("set_input_shapes", c_int, c_void_p, c_void_p)
+        self._shapes: dict[int | None, Sequence[Shape]] = {}
+        """What the context at each address was last set to."""
         self._function, self._threads = function, threads
         self._contexts: list[c_void_p] = []
         self._idle: dict[int | None, list[c_void_p]] = defaultdict(list)
@@ -68,6 +73,8 @@ class NativeLibrary:
         # A context starts with the table's address and `rehearsal` (see runtime/context.c).
         profile = ctypes.cast(context, POINTER(c_void_p))
         try:
+            if self._varies:
+                self._set_shapes(context, [array.shape for array in inputs])
             if step_times is not None:
                 profile[0] = step_times.ctypes.data
             if rehearsal:
@@ -124,6 +131,13 @@ class NativeLibrary:
         self._check(self._create(ctypes.byref(context), self._threads))
         self._contexts.append(context)
         return context
+
+    def _set_shapes(self, context: c_void_p, shapes: Sequence[Shape]) -> None:
+        if self._shapes.pop(context.value, None) != shapes:
+            arrays = [(c_int64 * len(shape))(*shape) for shape in shapes]
+            table = _addresses([ctypes.addressof(each) for each in arrays])
+            self._check(self._set_input_shapes(context, table))
+        self._shapes[context.value] = shapes
 
     def _check(self, status: int) -> None:
         if status != 0:

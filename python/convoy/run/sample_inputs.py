@@ -19,7 +19,7 @@ def sample_inputs(signature: Signature) -> dict[str, Array]:
 
 
 def _sample(tensor: Tensor, random: np.random.Generator) -> Array:
-    dtype, shape = tensor.dtype, tensor.shape
+    dtype, shape = tensor.dtype, tensor.typical_shape
     if dtype.kind == "f":
         return np.asarray(random.random(shape), dtype)
     if dtype.kind in "iu" and dtype.itemsize == 1:

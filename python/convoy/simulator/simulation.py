@@ -61,7 +61,7 @@ def _step(note: StepNote, launch: LaunchRecord) -> SimulatedStep:
 
 
 def _run(library: Library, inputs: list[Array], driver: Driver) -> list[Array]:
-    outputs = buffers.output_buffers(library.signature)
+    outputs = buffers.output_buffers(library.signature, inputs)
     if library.arch != simulating_arch():
         run_emulated(library, inputs, outputs, driver)
         return outputs

@@ -4,6 +4,7 @@ import struct
 from dataclasses import replace
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import typical
 from convoy.lowering.program import CpuProgram
 from convoy.lowering.target import FEATURES, CpuTarget
 from convoy.toolchain.builtins import MEMORY_FUNCTIONS, builtins_for
@@ -13,6 +14,7 @@ from convoy.toolchain.data import WEIGHTS_SYMBOL
 from convoy.toolchain.library import Library, StepNote, describing_object, link_library
 from convoy.toolchain.linker import Objects
 from convoy.toolchain.signature import Signature
+from convoy.toolchain.sizes import planned, runtime_flags, size_objects, sizes_bytes
 
 LIBC_IMPORTS = (
     *MEMORY_FUNCTIONS,
@@ -27,15 +29,21 @@ def link_cpu(program: CpuProgram, signature: Signature, target: CpuTarget) -> Li
     arch, target = target.arch, target.for_code(program.modules)
     require_addressable(program, target)
     signature = replace(signature, features=tuple(sorted(target.features)))
-    notes = step_notes(program)
     checked = sum(1 << FEATURES[arch].index(name) for name in target.features)
+    tables, flags = plan_tables(program, signature, checked), runtime_flags(program.sizes)
+    sizes = size_objects(program.sizes, signature, arch)
+    signature = replace(signature, arena_bytes=sizes_bytes(program.sizes) + program.arena_bytes)
     core = [
         *kernels,
-        describing_object(arch, signature, notes, plan_tables(program, signature, checked)),
-        compile_c(RUNTIME_DIRECTORY / "core.c", arch, "-ffreestanding"),
+        *sizes,
+        describing_object(arch, signature, step_notes(program), tables),
+        compile_c(RUNTIME_DIRECTORY / "core.c", arch, "-ffreestanding", *flags),
     ]
     core += builtins_for(core, arch, provided=[WEIGHTS_SYMBOL])
-    hosted = [compile_c(RUNTIME_DIRECTORY / name, arch) for name in ("context.c", "pool.c")]
+    hosted = [
+        compile_c(RUNTIME_DIRECTORY / "context.c", arch, *flags),
+        compile_c(RUNTIME_DIRECTORY / "pool.c", arch),
+    ]
     return link_library(arch, Objects(tuple(core), tuple(hosted)), program.weights, LIBC_IMPORTS)
 
 
@@ -45,18 +53,18 @@ def require_addressable(program: CpuProgram, target: CpuTarget) -> None:
 
 
 def step_notes(program: CpuProgram) -> list[StepNote]:
-    return [StepNote(s.layers, s.algorithm, s.flops, units=s.units) for s in program.steps]
+    return [StepNote(s.layers, s.algorithm, s.flops, units=typical(s.units)) for s in program.steps]
 
 
 def plan_tables(program: CpuProgram, signature: Signature, features: int) -> dict[str, bytes]:
     """The data that runtime/plan.h declares. `features` has a bit for each one to check for."""
     sizes = (program.arena_bytes, program.scratch_bytes)
-    counts = (len(program.steps), len(signature.inputs), len(signature.output_buffers))
-    plan = struct.pack("<2QI3i", *sizes, features, *counts)
+    step_count = len(program.steps) if program.step_count is None else program.step_count
+    counts = (len(signature.inputs), len(signature.output_buffers))
+    plan = struct.pack("<2QI3i", *sizes, features, *planned(program.sizes, step_count), *counts)
     for step in program.steps:
-        plan += struct.pack(
-            "<Q2iQ", step.scratch_offset, step.units, step.grain, step.scratch_bytes
-        )
+        fields = step.scratch_offset, step.units, step.grain, step.scratch_bytes
+        plan += struct.pack("<Q2iQ", *planned(program.sizes, *fields))
     buffers = signature.inputs + signature.output_buffers
     alignments = bytes(tensor.dtype.itemsize if tensor.nbytes else 0 for tensor in buffers)
     return {"convoy_plan": plan, "convoy_alignments": alignments}

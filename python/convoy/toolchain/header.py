@@ -19,7 +19,7 @@ $mark for the target $target.
 #ifndef CONVOY_${net}_H
 #define CONVOY_${net}_H
 
-$buffers
+$includes$buffers
 
 /* What the functions return. */
 $statuses
@@ -60,6 +60,17 @@ _CPU_FUNCTIONS = Template("""\
 #define ${NET}_ARENA_ALIGN 64
 int ${net}_run_in(void *arena, const void *const *inputs, void *const *outputs);""")
 
+_SHAPE_FUNCTIONS = Template("""\
+/* The shapes vary. Set them before the first run, and again when they change: each is an array of
+ * RANK extents. Buffers are dense at that shape, and the macros give the largest. */
+int ${net}_set_input_shapes(${net}_context *context, const int64_t *const *shapes);
+int ${net}_get_output_shapes(const ${net}_context *context, int64_t *const *shapes);""")
+
+_ARENA_SHAPE_FUNCTIONS = Template("""\
+/* The shapes for ${net}_run_in. The arena keeps them until it is put to another use. */
+int ${net}_set_input_shapes_in(void *arena, const int64_t *const *shapes);
+int ${net}_get_output_shapes_in(const void *arena, int64_t *const *shapes);""")
+
 _CUDA_FUNCTIONS = Template("""\
 /* Queues a run on a CUstream and returns. Inputs and outputs are device pointers, which
  * the kernels use in place if they are aligned to 16 bytes.
@@ -95,16 +106,19 @@ def _is_ours(path: Path) -> bool:
 def header_text(signature: Signature, prefix: str) -> str:
     names = {"net": prefix, "NET": prefix.upper()}
     sizes = {"arena_bytes": signature.arena_bytes, "stack_bytes": signature.stack_bytes}
-    functions = (
+    functions = [
         _STACK if signature.is_bare_metal else _CONTEXT_FUNCTIONS,
+        *[_SHAPE_FUNCTIONS] * signature.varies,
         _CUDA_FUNCTIONS if signature.is_cuda else _CPU_FUNCTIONS,
-    )
+        *[_ARENA_SHAPE_FUNCTIONS] * (signature.varies and not signature.is_cuda),
+    ]
     inputs = _describe(signature.inputs, f"{prefix.upper()}_INPUT")
     outputs = _describe(signature.output_buffers, f"{prefix.upper()}_OUTPUT")
     return _HEADER.substitute(
         names,
         mark=_MARK,
         target=_quoted(signature.target),
+        includes="#include <stdint.h>\n\n" * signature.varies,
         buffers="\n".join([*inputs, *_frame(signature, prefix.upper()), "", *outputs]),
         statuses="\n".join(
             f"#define {prefix.upper()}_{status.name} {status.value} /* {MESSAGES[status]} */"
@@ -123,6 +137,12 @@ def _describe(tensors: Sequence[Tensor], macro: str) -> Iterator[str]:
         if tensor.bounded_axis is not None:
             facts.append(f"axis {tensor.bounded_axis} is zero past its count")
         yield f"#define {macro}_{index}_BYTES {tensor.nbytes} /* {', '.join(facts)} */"
+        yield f"#define {macro}_{index}_RANK {len(tensor.shape)}"
+        for axis, values in enumerate(tensor.ranges):
+            numbers = {"": values[-1]}
+            if tensor.formulas:
+                numbers |= {"_MIN": values[0], "_MAX": values[-1], "_STEP": values.step}
+            yield from (f"#define {macro}_{index}_DIM_{axis}{e} {n}" for e, n in numbers.items())
 
 
 def _frame(signature: Signature, prefix: str) -> Iterator[str]:

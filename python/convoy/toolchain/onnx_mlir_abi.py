@@ -55,6 +55,7 @@ def tag_for(path: Path) -> str:
 
 
 def with_onnx_mlir_abi(library: Library, tag: str, threads: int | None) -> Library:
+    library.signature.require_fixed("onnx-mlir's ABI")
     entry, *others = (compile_c(RUNTIME_DIRECTORY / name, library.arch) for name in _SOURCES)
     tagged = sorted(name for name in Elf(entry).defined() if name.endswith("_TAG"))
     renames = (f"--redefine-sym={name}={name.removesuffix('TAG')}{tag}" for name in tagged)

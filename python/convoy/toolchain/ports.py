@@ -35,4 +35,4 @@ def signature_of(graph: Graph, target: Target, arena_bytes: int) -> Signature:
 
 def _tensor(port: Port, frame: Frame | None) -> Tensor:
     layout = None if port.layout is None else str(port.layout)
-    return Tensor(port.name, port.type.dtype, port.type.shape, layout, port.bounded_axis, frame)
+    return Tensor.of(port.name, port.type.dtype, port.type.shape, layout, port.bounded_axis, frame)

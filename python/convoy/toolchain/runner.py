@@ -1,8 +1,12 @@
 """The static executable that loads and runs a library on a board."""
 
+from __future__ import annotations
+
 import shutil
 import struct
+from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from convoy.common.files import scratch_directory
 from convoy.dialect.errors import ConvoyError
@@ -12,8 +16,12 @@ from convoy.toolchain.clang import RUNTIME_DIRECTORY, compile_c
 from convoy.toolchain.library import Library
 from convoy.toolchain.linker import write_objects
 
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
 GREETING = b"convoy runner\n"
 
+_MAX_RANK = 12
 _QEMU = {"x86_64": "qemu-x86_64", "aarch64": "qemu-aarch64", "armv7": "qemu-arm"}
 
 
@@ -39,6 +47,7 @@ def setup_message(library: Library, threads: int) -> bytes:
     words = (
         len(library.contents),
         *(addresses[f"{library.prefix}_{name}"] for name in ("create", "run", "error")),
+        addresses.get(f"{library.prefix}_set_input_shapes", 0),
         threads,
         len(signature.inputs),
         len(signature.output_buffers),
@@ -50,6 +59,14 @@ def setup_message(library: Library, threads: int) -> bytes:
 def request_message(runs: int, times_per_run: int = 1, rehearsal: int = 0) -> bytes:
     """What it expects before the inputs."""
     return struct.pack("<3Q", runs, times_per_run, rehearsal % 2**64)
+
+
+def shapes_message(inputs: Sequence[Array], outputs: Sequence[Array]) -> bytes:
+    """What it expects between the two, if shapes vary."""
+    words = [array.nbytes for array in (*inputs, *outputs)]
+    for array in inputs:
+        words += [*array.shape, *[0] * (_MAX_RANK - array.ndim)]
+    return struct.pack(f"<{len(words)}Q", *words)
 
 
 def find_qemu(target: str, arch: str) -> str:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import Symbol, capacity, typical, value_at, varies
+from convoy.dialect.extent_text import parse_sizes, spelled
+from convoy.dialect.input_extents import symbol_behind, values_of
 from convoy.passes.frames.options import Frame
 
 if TYPE_CHECKING:
     from convoy.dialect.types import DType, Shape
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A library with fixed shapes still has version 1, which every Convoy reads."""
 
 
 @dataclass(frozen=True)
@@ -25,18 +31,48 @@ class Tensor:
     name: str
     dtype: DType
     shape: Shape
+    """If it varies, the largest."""
     layout: str | None = None
     bounded_axis: int | None = None
     """The axis, if any, whose extent is a capacity: a count says how much of it is valid."""
     frame: Frame | None = None
     """The frame that an input holds, or in whose pixels an output's boxes are."""
+    formulas: Shape | None = None
+    """If the shape varies, that shape with `Extent`s."""
+
+    @staticmethod
+    def of(name: str, dtype: DType, extents: Shape, *others: Any) -> Tensor:
+        formulas = extents if varies(*extents) else None
+        return Tensor(name, dtype, tuple(map(capacity, extents)), *others, formulas=formulas)
+
+    @property
+    def extents(self) -> Shape:
+        return self.formulas or self.shape
+
+    @property
+    def ranges(self) -> tuple[range, ...]:
+        """What each extent can be."""
+        return tuple(map(_values_of, self.extents))
+
+    @property
+    def typical_shape(self) -> Shape:
+        return tuple(map(typical, self.extents))
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{self.dtype}[{', '.join(map(range_text, self.ranges))}]"
+
+
+_values_of = functools.lru_cache(maxsize=1024)(values_of)
+
+
+def range_text(values: range) -> str:
+    """As the command line spells it, with the end included."""
+    parts = values[0], values[-1], values.step
+    return ":".join(map(str, parts[: 1 if len(values) == 1 else 2 if values.step == 1 else 3]))
 
 
 @dataclass(frozen=True)
@@ -61,6 +97,11 @@ class Signature:
     def is_cuda(self) -> bool:
         return self.target.startswith("cuda:")
 
+    @functools.cached_property
+    def varies(self) -> bool:
+        """Whether the inputs may have more than one shape."""
+        return any(tensor.formulas for tensor in self.inputs)
+
     @property
     def bounded_outputs(self) -> tuple[Tensor, ...]:
         return tuple(output for output in self.outputs if output.bounded_axis is not None)
@@ -77,6 +118,33 @@ class Signature:
         """All that a run writes, in the order of the C API."""
         return self.outputs + self.counts
 
+    def require_fixed(self, by_what: str) -> None:
+        for tensor in self.inputs:
+            if tensor.formulas:
+                raise ConvoyError(
+                    f"{by_what} needs fixed shapes, but input {tensor.name!r} is {tensor}"
+                )
+
+    @functools.lru_cache(maxsize=256)  # noqa: B019 (signatures are small values)
+    def at(self, *input_shapes: Shape) -> Signature:
+        """The signature of one run, whose inputs have these shapes."""
+        values: dict[Symbol, int] = {}
+        origins: dict[Symbol, str] = {}
+        for tensor, shape in zip(self.inputs, input_shapes, strict=True):
+            require_shape(tensor, shape)
+            for axis, symbol, value in _symbol_values(tensor, shape):
+                here = f"axis {axis} of input {tensor.name!r} is {shape[axis]}"
+                if values.setdefault(symbol, value) != value:
+                    raise ConvoyError(f"{here}, but {origins[symbol]}, and they must agree")
+                origins.setdefault(symbol, here)
+
+        def fixed(tensor: Tensor) -> Tensor:
+            shape = tuple(value_at(extent, values) for extent in tensor.extents)
+            return replace(tensor, shape=shape, formulas=None)
+
+        inputs, outputs = (tuple(map(fixed, each)) for each in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs)
+
     def to_json(self) -> str:
         counts = [
             _describe(count) | {"count_of": output.name}
@@ -84,7 +152,7 @@ class Signature:
         ]
         return json.dumps(
             {
-                "format_version": FORMAT_VERSION,
+                "format_version": FORMAT_VERSION if self.varies else 1,
                 "target": self.target,
                 "arch": self.arch,
                 "features": self.features,
@@ -117,8 +185,30 @@ class Signature:
             raise ConvoyError("its signature is damaged") from None
 
 
+def require_shape(tensor: Tensor, shape: Shape) -> None:
+    """Refuse a shape that an input cannot have."""
+    if shape == tensor.shape or (
+        len(shape) == len(tensor.shape)
+        and all(extent in values for extent, values in zip(shape, tensor.ranges, strict=True))
+    ):
+        return
+    ranges = f"({', '.join(map(range_text, tensor.ranges))})"
+    layout = f" ({tensor.layout})" if tensor.layout else ""
+    raise ConvoyError(
+        f"input {tensor.name!r} has shape {shape}, "
+        f"but the model was compiled for {ranges if tensor.formulas else tensor.shape}{layout}"
+    )
+
+
+def _symbol_values(tensor: Tensor, shape: Shape) -> Iterator[tuple[int, Symbol, int]]:
+    for axis, (extent, values) in enumerate(zip(tensor.extents, tensor.ranges, strict=True)):
+        if varies(extent):
+            symbol = symbol_behind(extent)
+            yield axis, symbol, symbol.low + values.index(shape[axis])
+
+
 def _describe(tensor: Tensor) -> dict[str, Any]:
-    return {
+    fields: dict[str, Any] = {
         "name": tensor.name,
         "dtype": tensor.dtype.name,
         "shape": tensor.shape,
@@ -126,10 +216,17 @@ def _describe(tensor: Tensor) -> dict[str, Any]:
         "bounded_axis": tensor.bounded_axis,
         **({"frame": vars(tensor.frame)} if tensor.frame else {}),
     }
+    if tensor.formulas:
+        fields["ranges"] = [(each[0], each[-1], each.step) for each in tensor.ranges]
+        fields["typical_shape"] = tensor.typical_shape
+        fields["formulas"] = spelled(tensor.formulas)
+    return fields
 
 
 def _tensor(entry: dict[str, Any]) -> Tensor:
     shape = tuple(int(extent) for extent in entry["shape"])
+    if "formulas" in entry:
+        shape = parse_sizes(entry["formulas"])
     dtype = np.dtype(entry["dtype"])
     frame = Frame.of_known(entry["frame"]) if "frame" in entry else None
-    return Tensor(entry["name"], dtype, shape, entry["layout"], entry["bounded_axis"], frame)
+    return Tensor.of(entry["name"], dtype, shape, entry["layout"], entry["bounded_axis"], frame)

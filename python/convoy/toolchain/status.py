@@ -15,6 +15,8 @@ class Status(IntEnum):
     DEVICE_MEMORY = 8
     DEVICE_ERROR = 9
     SHARED_MEMORY = 10
+    SHAPE_OUT_OF_RANGE = 11
+    SHAPES_NOT_SET = 12
 
 
 MESSAGES = {
@@ -29,4 +31,6 @@ MESSAGES = {
     Status.DEVICE_MEMORY: "out of GPU memory",
     Status.DEVICE_ERROR: "a CUDA driver call or a kernel failed",
     Status.SHARED_MEMORY: "the GPU has less shared memory than the target: compile for this GPU",
+    Status.SHAPE_OUT_OF_RANGE: "the library was not compiled for inputs of these shapes",
+    Status.SHAPES_NOT_SET: "the inputs' shapes vary, and have not been set",
 }

@@ -29,13 +29,27 @@ def guarded(size, at_end, contents=None):
     return buffer
 
 
+def address(array):
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def shape_table(shapes):
+    """As the C API takes shapes."""
+    rows = [(ctypes.c_int64 * len(shape))(*shape) for shape in shapes]
+    return (ctypes.POINTER(ctypes.c_int64) * len(rows))(*rows)
+
+
 def run_guarded(library, signature, feeds, at_end):
     arena = guarded(-(-signature.arena_bytes // 64) * 64, at_end)
+    if signature.varies:
+        shapes = [feeds[each.name].shape for each in signature.inputs]
+        assert library.net_set_input_shapes_in(address(arena), shape_table(shapes)) == 0
+        signature = signature.at(*shapes)
     inputs = [guarded(each.nbytes, at_end, feeds[each.name]) for each in signature.inputs]
     outputs = [
         guarded(each.nbytes, at_end).view(each.dtype).reshape(each.shape)
         for each in signature.output_buffers
     ]
     tables = [np.uintp([each.ctypes.data for each in arrays]) for arrays in (inputs, outputs)]
-    assert library.net_run_in(*(ctypes.c_void_p(a.ctypes.data) for a in (arena, *tables))) == 0
+    assert library.net_run_in(*map(address, (arena, *tables))) == 0
     return list(named_outputs(signature, outputs).values())

@@ -46,8 +46,9 @@ class ResidentRun:
     def __init__(self, gpu: Gpu, model: Model, inputs: Mapping[str, Array]) -> None:
         self._gpu, self._library = gpu, model._library
         self._functions = ctypes.CDLL(self._library.path)
-        self._results = buffers.output_buffers(model.signature)
-        self._inputs = gpu.upload(buffers.input_buffers(model.signature, inputs))
+        arrays = buffers.input_buffers(model.signature, inputs)
+        self._results = buffers.output_buffers(model.signature, arrays)
+        self._inputs = gpu.upload(arrays)
         self._outputs = gpu.upload(self._results)
         self._context, self._stream = c_void_p(), c_void_p()
         call("cuStreamCreate", byref(self._stream), 0)
