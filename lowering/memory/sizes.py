@@ -55,10 +55,11 @@ class Offset(Factor):
 
     def __init__(self, text: str, supports: Sequence[tuple[int, int]], alignment: int) -> None:
         self.text, self.supports, self.alignment = text, supports, alignment
-        self.low, self.high, self.typical = (
+        self.low, usual, self.high = (
             round_up(max(at(offset) + at(size) for offset, size in supports), alignment)
-            for at in (least, capacity, typical)
+            for at in (least, typical, capacity)
         )
+        self.samples = self.low, usual, self.high
 
 
 class SizeTable:
