@@ -8,6 +8,7 @@ import numpy as np
 from mlir import ir
 
 from convoy.dialect.errors import require
+from convoy.dialect.extent import capacity
 from convoy.dialect.op import Op, define
 from convoy.dialect.ops.movement import require_axis
 from convoy.dialect.types import (
@@ -88,13 +89,13 @@ class Nms(Op):
     @property
     def class_capacity(self) -> int:
         """No class can give more rows than this."""
-        capacity = min(self.max_per_class, shape_of(self.scores)[2])
-        return min(capacity, self.max_detections or capacity)
+        most = min(self.max_per_class, capacity(shape_of(self.scores)[2]))
+        return min(most, self.max_detections or most)
 
     @property
     def image_capacity(self) -> int:
-        capacity = shape_of(self.scores)[1] * self.class_capacity
-        return min(capacity, self.max_detections or capacity)
+        most = capacity(shape_of(self.scores)[1]) * self.class_capacity
+        return min(most, self.max_detections or most)
 
     def infer(self) -> tuple[TensorType, TensorType]:
         boxes, scores = shape_of(self.boxes), shape_of(self.scores)
@@ -113,7 +114,9 @@ class Nms(Op):
             self.max_detections is None or self.max_detections > 0,
             "max_detections must be positive",
         )
-        return TensorType.of((scores[0] * self.image_capacity, 3), I64), TensorType((), I64)
+        return TensorType.of((capacity(scores[0]) * self.image_capacity, 3), I64), TensorType(
+            (), I64
+        )
 
     def evaluate(self, arrays: Mapping[Value, Array]) -> tuple[Array, Array]:
         found: list[tuple[int, int, int]] = []

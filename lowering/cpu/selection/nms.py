@@ -7,7 +7,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from convoy.dialect.ops import Nms
-from convoy.dialect.types import BOOL, F32, I32, I64, TensorType, Value, ceil_div, shape_of
+from convoy.dialect.types import (
+    BOOL,
+    F32,
+    I32,
+    I64,
+    TensorType,
+    Value,
+    ceil_div,
+    largest_shape,
+    shape_of,
+)
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
 from convoy.lowering.cpu.selection.tournament import Tournament
 from convoy.lowering.emit.control import choose, loop, only_if, while_loop
@@ -116,7 +126,7 @@ class _KeptBoxes:
 
 def _is_cut(op: Nms) -> bool:
     """Whether the classes may keep more boxes than `max_detections` allows."""
-    return op.image_capacity < shape_of(op.scores)[1] * op.class_capacity
+    return op.image_capacity < largest_shape(shape_of(op.scores))[1] * op.class_capacity
 
 
 def _scan(kernel: CpuKernel, views: Mapping[Value, View], op: Nms, lists: _Lists) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from convoy.dialect.extent import typical
 from convoy.dialect.ops import TopK
 from convoy.dialect.types import I64, Value, shape_of, with_extent
 from convoy.lowering.cpu.module import CpuModule
@@ -28,7 +29,7 @@ def emit_topk(module: CpuModule, op: TopK, views: Mapping[Value, View]) -> None:
     with module.kernel([op.name], "topk tournament") as kernel:
         tensors = [kernel.tensor(views[each]) for each in (op.input, *op.results)]
         tournament = Tournament(kernel, extent, key_dtype(tensors[0].dtype))
-        is_shared = rows * (extent + 100 * op.k) >= _WORTH_SHARING
+        is_shared = typical(rows * (extent + 100 * op.k)) >= _WORTH_SHARING
         for row in (kernel.units if is_shared else loop)(rows):
             at = unravel(row, others)
             _select_row(op, tournament, *(_row(each, at, op.axis) for each in tensors))

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 from mlir.dialects import llvm
 
+from convoy.dialect.extent import capacity, varies
 from convoy.dialect.types import I32, DType, ceil_div, lowest, round_up
 from convoy.lowering.cpu.module import CpuKernel
-from convoy.lowering.emit.control import choose, loop, tiles
+from convoy.lowering.emit.control import choose, loop, only_if, tiles
 from convoy.lowering.emit.index import Condition, Index, vector_at
 from convoy.lowering.emit.lanes import fold_lanes, joined
 from convoy.lowering.emit.value import Val, constant, larger, register_type, select
@@ -27,7 +28,7 @@ class Tournament:
     def __init__(self, kernel: CpuKernel, size: int, dtype: DType) -> None:
         self.nothing = constant(lowest(dtype), dtype)
         self._sizes = [size]
-        while len(self._sizes) == 1 or self._sizes[-1] > 1:
+        while len(self._sizes) == 1 or capacity(self._sizes[-1]) > 1:
             self._sizes.append(ceil_div(self._sizes[-1], _FAN_OUT))
         self._levels = [kernel.scratch((round_up(n, _FAN_OUT),), dtype) for n in self._sizes]
 
@@ -37,8 +38,16 @@ class Tournament:
         """Both take a vector of positions. `has_any` is a quick way to skip it."""
         for level in self._levels[1:-1]:
             level[vector_at(level.shape[0] - _FAN_OUT, _FAN_OUT),] = self.nothing
-        for start, width in tiles(self._sizes[0], _FAN_OUT):
+        size = self._sizes[0]
+        rest = size % _FAN_OUT
+        for start, width in tiles(size - rest if varies(rest) else size, _FAN_OUT):
             self._fill_group(start, vector_at(start, width), keys, has_any)
+        for _ in only_if(varies(rest) and Index().below(rest)):
+            last = vector_at(size - rest, _FAN_OUT)
+            self._levels[0][last,] = self.nothing
+            for at in loop(size, size - rest):
+                self._levels[0][at,] = keys(at)
+            self._levels[1][size // _FAN_OUT,] = _largest(self._levels[0][last,])
         for below, above in itertools.pairwise(self._levels[1:]):
             for group in loop(below.shape[0] // _FAN_OUT):
                 above[group,] = _largest(below[vector_at(group * _FAN_OUT, _FAN_OUT),])

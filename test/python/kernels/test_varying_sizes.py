@@ -1,0 +1,196 @@
+"""One library serves a range of shapes: at each, it gives what the interpreter gives there."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from convoy.api import compile_graph
+from convoy.dialect import ops
+from convoy.dialect.expr import Expr
+from convoy.dialect.extent import Symbol, minimum
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.interpreter import interpret
+from convoy.dialect.layout import NCHW
+from convoy.dialect.schedule import Schedule
+from convoy.dialect.types import F32, I8, I32, U8, TensorType, shape_of
+from convoy.options import Options
+from support.layers import HWIO, NHWC, ConvCase, every_algorithm
+
+
+def numbers(rng, shape, dtype):
+    if dtype == F32:
+        return rng.standard_normal(shape, F32)
+    return rng.integers(np.iinfo(dtype).min // 2, np.iinfo(dtype).max // 2, shape, dtype)
+
+
+class Network:
+    """`build(network, n, h, w)` runs on sizes that vary, and again on numbers. Weights repeat."""
+
+    def __init__(self, build, *sizes):
+        self.graph, self.rng = Graph.create(), np.random.default_rng(0)
+        with self.graph, self.graph.main.at_end():
+            results = build(self, *sizes)
+        with self.graph:
+            self.graph.main.set_outputs([Port(f"y{n}", value) for n, value in enumerate(results)])
+
+    def input(self, *shape, dtype=F32):
+        main = self.graph.main
+        return main.add_input(f"x{len(main.inputs)}", TensorType(shape, dtype))
+
+    def weights(self, *shape, dtype=F32):
+        return ops.constant(numbers(self.rng, shape, dtype))
+
+    def conv(self, case, source, layout=NHWC):
+        outputs, is_float = case.groups * case.outputs, case.dtype == F32
+        return (ops.ConvTranspose if case.transposed else ops.Conv)(
+            source,
+            self.weights(*case.kernel, case.inputs, outputs, dtype=F32 if is_float else I8),
+            self.weights(outputs, dtype=F32) if is_float else None,
+            *(case.strides, case.dilations, case.pads, case.groups, layout, HWIO),
+            zero_point=case.zero_point,
+            schedule=Schedule(case.schedule),
+        ).build()
+
+
+def check(build, *symbols, draws=5):
+    """At both ends of the ranges, at the typical shape and at some others. Returns the steps."""
+    model = compile_graph(Network(build, *(e.extent for e in symbols)).graph, Options(threads=3))
+    chooser, rng = random.Random(0), np.random.default_rng(1)
+    points = [*zip(*(each.samples for each in symbols), strict=True)]
+    points += [[chooser.randint(e.low, e.high) for e in symbols] for _ in range(draws)]
+    points += [[chooser.choice([e.low, e.high]) for e in symbols] for _ in range(2)]
+    for point in points:
+        graph = Network(build, *point).graph
+        with graph:
+            feeds = {e.name: numbers(rng, e.type.shape, e.type.dtype) for e in graph.inputs}
+        actual = model.run(feeds)
+        for name, expected in interpret(graph, feeds).items():
+            tolerance = 3e-5 * max(np.abs(expected).max(), 1) if expected.dtype == F32 else 0
+            place = f"{name} at {point}"
+            assert actual[name].shape == expected.shape, place
+            np.testing.assert_allclose(actual[name], expected, 0, tolerance, err_msg=place)
+    return [step.algorithm for step in model._library.steps]
+
+
+def image_sizes(least=1, largest=40, usual=14):
+    return Symbol("n", 1, 3, 1), *(Symbol(name, least, largest, usual) for name in "hw")
+
+
+def scheduled(algorithm, **fields):
+    return ConvCase(schedule={"algorithm": algorithm}, **fields)
+
+
+POINTWISE = {"kernel": (1, 1), "pads": (0, 0, 0, 0)}
+DEPTHWISE = {"groups": 24, "inputs": 1, "outputs": 1}
+
+
+@pytest.mark.parametrize("dtype", [F32, U8])
+def test_every_algorithm(dtype):
+    cases = [
+        *every_algorithm(dtype),
+        scheduled("direct", dtype=dtype, inputs=40, outputs=72, **POINTWISE),
+        scheduled("depthwise", dtype=dtype, strides=(2, 2), **DEPTHWISE),
+    ]
+    if dtype == F32:
+        cases += [
+            scheduled("few_outputs", outputs=2),
+            scheduled("direct", dilations=(2, 3), pads=(2, 3, 2, 3), groups=2),
+            scheduled("winograd", inputs=16, dilations=(2, 2), pads=(2, 2, 2, 2)),
+        ]
+    cases = [replace(each, pads=(0, 1, 1, 0)) if each.transposed else each for each in cases]
+
+    def build(net, n, h, w):
+        return [net.conv(e, net.input(n, h, w, e.groups * e.inputs, dtype=dtype)) for e in cases]
+
+    steps = check(build, *image_sizes())
+    assert [e.split()[0] for e in steps] == [e.schedule["algorithm"] for e in cases]
+
+
+def test_chains_pools_and_a_first_layer_that_reads_planes():
+    def build(net, h, w):
+        pixels = ops.LayoutTransform(net.input(1, 3, h, w), NCHW, NHWC).build()
+        x = net.conv(scheduled("direct", inputs=3, outputs=48), pixels)
+        x = net.conv(scheduled("depthwise", groups=48, inputs=1, outputs=1), x)
+        window = {"window": (1, 3, 3, 1), "pads": (0, 1, 1, 0) * 2}
+        x = ops.Pool(x, "max", strides=(1, 2, 2, 1), **window).build()
+        deep = net.conv(scheduled("winograd", inputs=48, outputs=128), x)
+        mean = ops.Pool(deep, "mean", **window).build()
+        return [ops.LayoutTransform(mean, NHWC, NCHW).build()]
+
+    steps = check(build, Symbol("h", 1, 90, 64), Symbol("w", 1, 90, 64), draws=3)
+    assert any(" + depthwise" in each and " + max_pool" in each for each in steps)
+
+
+def test_ops_that_move_elements():
+    def build(net, n, h, w):
+        x, y = net.input(n, 5, h, w), net.input(n, 5, h + 2, w)
+        joined = ops.Concat((ops.elementwise("relu(x0)", x), y), 2).build()
+        flat = ops.Reshape(joined, (n, 5, (2 * h + 2) * w)).build()
+        counted = ops.Iota((h, w)).build(), ops.Size(h * w - n).build()
+        return [
+            ops.Transpose(flat, (0, 2, 1)).build(),
+            ops.Slice(joined, (0, 1, h, w - 1), (1, 2, 1, -1), (n, 2, h + 1, w)).build(),
+            ops.Slice(net.weights(3, 50), (0, 1), (1, 1), (3, w)).build(),
+            ops.Broadcast(net.weights(1, 5, 1), (h, 5, w)).build(),
+            ops.elementwise("add(x0, x1)", *counted),
+            ops.Gather(x, ops.constant(np.int64([-1, 0])), 3).build(),
+            ops.Pad(x, (0, 0, h % 2, 1, 0, 0, 2, w % 3)).build(),
+            *(ops.Pad(x, (0, 0, 1, 3) * 2, mode).build() for mode in ("edge", "reflect", "wrap")),
+        ]
+
+    check(build, *image_sizes(least=2))
+
+
+def test_resizes():
+    def build(net, n, h, w):
+        x, planes = net.input(n, h, w, 12), net.input(1, 2, h, w)
+        doubled, other = (n, 2 * h, 2 * w, 12), (1, 2, w + 3, 7)
+        return [
+            ops.Resize(x, doubled, coordinates="asymmetric", rounding="floor").build(),
+            ops.Resize(x, doubled, "linear").build(),
+            ops.Resize(x, (n, 3 * h // 2, w, 12), scales=(1, 1.5, 1, 1)).build(),
+            ops.Resize(planes, other, "linear", "align_corners").build(),
+            ops.Resize(planes, other, "linear", "pytorch_half_pixel").build(),
+            ops.Resize(planes, other, rounding="round_prefer_ceil").build(),
+        ]
+
+    check(build, *image_sizes(largest=24))
+
+
+def softmax(x):
+    last = (len(shape_of(x)) - 1,)
+    powers = ops.elementwise("exp(sub(x0, x1))", x, ops.Reduce(x, "max", last).build())
+    return ops.elementwise("div(x0, x1)", powers, ops.Reduce(powers, "sum", last).build())
+
+
+def test_reductions_and_attention():
+    def build(net, n, length):
+        x, (q, k, v) = net.input(n, length, 20), (net.input(n, 2, length, 16) for _ in "qkv")
+        keys = ops.Transpose(k, (0, 1, 3, 2)).build()
+        scaled = {"epilogue": Expr.parse("mul(x0, 0.25)")}
+        return [
+            ops.MatMul(softmax(ops.MatMul(q, keys, **scaled).build()), v).build(),
+            ops.MatMul(x, net.weights(20, 33)).build(),
+            ops.Reduce(x, "mean", (1,)).build(),
+            ops.Reduce(net.input(n, length, 70, 8), "mean", (1, 2)).build(),
+            ops.Reduce(net.input(3, length, dtype=I32), "max", (1,)).build(),
+            ops.ArgReduce(net.input(n, length), "max", 1).build(),
+        ]
+
+    steps = check(build, Symbol("n", 1, 3, 1), Symbol("length", 1, 700, 100))
+    assert any(each.startswith("attention") for each in steps)
+
+
+def test_selections():
+    def build(net, n, count):
+        boxes, scores = net.input(n, count, 4), net.input(n, 3, count)
+        thresholds = [ops.constant(np.float32(each)) for each in (0.3, 0.5)]
+        nms = ops.Nms(boxes, scores, thresholds[0], 5, thresholds[1], max_detections=9)
+        rows, found = nms.build_all()
+        first = ops.Slice(rows, (0, 0), (1, 1), (9 * n, 3)).build()
+        return [first, found, *ops.TopK(scores, minimum(count, 7), 2).build_all()]
+
+    check(build, Symbol("n", 1, 3, 1), Symbol("count", 5, 1500, 100))
