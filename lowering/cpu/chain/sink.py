@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from convoy.dialect.extent import typical
 from convoy.dialect.types import F32
 from convoy.lowering.cpu.chain.link import Link
 from convoy.lowering.cpu.chain.ring import Ring
@@ -70,7 +71,7 @@ class LayerSink:
             view = self.elements.placement[node]
             # Even a small result may lie where another core last read or wrote.
             to_write = node is link.result
-            if to_write or view.buffer.size > self.kernel.target.l2_bytes // 2:
+            if to_write or typical(view.buffer.size) > self.kernel.target.l2_bytes // 2:
                 for offset in range(0, count, CACHE_LINE // view.dtype.itemsize):
                     logical = link.logical(self.image, row, column, first + offset)
                     self.kernel.tensor(view).at(*tail.place(link.layer.in_sums(*logical))).prefetch(

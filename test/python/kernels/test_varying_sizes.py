@@ -117,7 +117,9 @@ def test_chains_pools_and_a_first_layer_that_reads_planes():
         window = {"window": (1, 3, 3, 1), "pads": (0, 1, 1, 0) * 2}
         x = ops.Pool(x, "max", strides=(1, 2, 2, 1), **window).build()
         deep = net.conv(scheduled("winograd", inputs=48, outputs=128), x)
-        mean = ops.Pool(deep, "mean", **window).build()
+        wide = ops.Conv(deep, net.weights(1, 1, 128, 128), layout=NHWC, weight_layout=HWIO)
+        added = wide.with_(extras=(deep,), epilogue=Expr.parse("add(x0, x1)")).build()
+        mean = ops.Pool(added, "mean", **window).build()
         return [ops.LayoutTransform(mean, NHWC, NCHW).build()]
 
     steps = check(build, Symbol("h", 1, 90, 64), Symbol("w", 1, 90, 64), draws=3)
