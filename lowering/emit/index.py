@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -395,7 +396,8 @@ def linear(indices: Sequence[IndexLike], strides: Sequence[int]) -> Index:
 def unravel(flat: IndexLike, shape: Shape) -> tuple[Index, ...]:
     """The coordinates of a row-major position."""
     rest, coordinates = Index.of(flat), []
-    for extent in reversed(shape[1:]):
-        rest, coordinate = divmod(rest, extent)
+    for axis, extent in reversed([*enumerate(shape)][1:]):
+        is_outermost = varies(extent) and math.prod(shape[:axis]) == 1
+        rest, coordinate = (Index(), rest) if is_outermost else divmod(rest, extent)
         coordinates.append(coordinate)
     return (rest, *reversed(coordinates)) if shape else ()

@@ -141,7 +141,7 @@ class _Chain:
             inputs = self._image_in_place(image)
         following = self.rings[number + 1] if number + 1 < len(self.rings) else None
         sink = LayerSink(self.kernel, self.elements, self.layers[number], image, following)
-        stage.emit(inputs, sink, step, shares)
+        stage.emit(inputs, sink, step, replace(shares, image=image))
 
     def _produce(self, number: int, ring: Ring, image: Index, row: Index) -> None:
         if number:

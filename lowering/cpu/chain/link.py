@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convoy.dialect.extent import minimum
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import TensorType, largest_shape
+from convoy.dialect.types import TensorType, with_extent
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
 from convoy.lowering.cpu.conv.pooling import PoolStage, has_a_stage
 from convoy.lowering.cpu.conv.stage import Stage
 from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit import scope
 from convoy.lowering.emit.formula import Coordinates
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor
@@ -131,13 +133,19 @@ def _can_hand_over(first: Link, second: Link, network: Network) -> bool:
     if shape != (b.batch, b.height, b.width, b.in_channels):
         return False
     # Both maps only rearrange axes, so a step along each and the far corner tell them apart.
-    corner = np.subtract(largest_shape(shape), 1)
-    samples = [*np.minimum(np.eye(4, dtype=int), corner), corner]
+    corner = [extent - 1 for extent in shape]
+    samples = [*(with_extent((0,) * 4, n, minimum(e, 1)) for n, e in enumerate(corner)), corner]
     tail = network.tails[first.result]
-    return all(
-        list(tail.place(first.layer.in_sums(*first.logical(*at)))) == list(second.in_input(*at))
-        for at in ([Index.of(each) for each in sample] for sample in samples)
-    )
+    with scope.dry_run():
+        return all(
+            ours.is_always(theirs)
+            for at in ([Index.of(each) for each in sample] for sample in samples)
+            for ours, theirs in zip(
+                tail.place(first.layer.in_sums(*first.logical(*at))),
+                second.in_input(*at),
+                strict=True,
+            )
+        )
 
 
 def chain_ending_in(node: Node, network: Network, chosen: Mapping[Node, Candidate]) -> list[Link]:

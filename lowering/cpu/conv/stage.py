@@ -69,6 +69,8 @@ class Shares(Span):
     """None stands for all of them."""
     new_strips: Span | None = None
     """Those of them that the thread has not been given before, with other shares."""
+    image: Index = Index()  # noqa: RUF009
+    """Of the batch."""
 
     def if_new(self) -> Iterator[None]:
         new = self.new_strips

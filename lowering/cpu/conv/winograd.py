@@ -160,7 +160,7 @@ class Winograd(CpuAlgorithm):
             spilled(block_bytes, self.target) == 1 and b.steps <= _MOST_BLOCKS_HANDED_OVER
         )
         apart = later.least_cycles + whole.preparing + _PHASE_CYCLES
-        if self.workload.sizes.batch == 1 and is_free and apart < whole.least_cycles:
+        if self.geometry.batch == 1 and is_free and apart < whole.least_cycles:
             return True, later.penalty
         return False, whole.penalty
 
@@ -168,7 +168,7 @@ class Winograd(CpuAlgorithm):
         blocking = self.blocking(knobs)
         room = blocking.by_position(self.geometry.in_channels, self.dot.operand)
         is_phased, _ = self._phasing(blocking)
-        steps = blocking.resized(self.workload.sizes).steps
+        steps = self.workload.sizes.batch * blocking.resized(self.workload.sizes).steps
         return TensorType((steps, *room.shape), room.dtype) if is_phased else None
 
     def cost(self, knobs: Knobs) -> float:

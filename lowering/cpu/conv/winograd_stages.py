@@ -107,10 +107,12 @@ class _Tiled(Stage):
         most, fewest = (ceil_div(n, self.pixels) for n in (self.block, self.blocking.last_block))
         self.strips = Strips(self.steps - 1, most, fewest, **order)
 
-    def _inputs(self, kernel: CpuKernel, step: Index) -> Tensor:
+    def _inputs(self, kernel: CpuKernel, image: Index, step: Index) -> Tensor:
         channels = self.geometry.in_channels
         if self.handover:
-            return _as_tiles(self.handover.at(step, 0, 0), self.blocking, channels)
+            return _as_tiles(
+                self.handover.at(image * self.steps + step, 0, 0), self.blocking, channels
+            )
         room = self.blocking.by_position(channels, self.dot.operand)
         return _as_tiles(kernel.scratch(room.shape, room.dtype).pointer, self.blocking, channels)
 
@@ -188,7 +190,7 @@ class InputStage(_Tiled):
         self._cut(1, are_inner=False)
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
-        inputs = self._inputs(self.kernel, step)
+        inputs = self._inputs(self.kernel, shares.image, step)
         self._transform_inputs(self.kernel, image, inputs, step, shares.strips)
 
 
@@ -244,7 +246,7 @@ class ProductStage(_Tiled):
                 yield group, Span(first.clamped(size), end.at_least(1).at_most(size))
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
-        inputs = self._inputs(self.kernel, step)
+        inputs = self._inputs(self.kernel, shares.image, step)
         if self.reads_input:
             self._transform_inputs(self.kernel, image, inputs, step, shares.new_strips)
         for group, panels in self._each_group(shares):

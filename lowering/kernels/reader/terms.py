@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -182,14 +181,17 @@ def combined(function: str, a: Position, b: Position) -> Position | None:
 
 
 def _ends(function: str, a: Position, b: Position) -> tuple[int, int]:
+    if function in ("add", "sub"):
+        low, high = (b.low, b.high) if function == "add" else (-b.high, -b.low)
+        return a.low + low, a.high + high
     if function == "mod":
         return 0, b.high - 1
     if function == "min":
         return lower_bound(a.low, b.low), a.high if always_below(a.high, b.high) else b.high
     if function == "max":
         return a.low if always_below(b.low, a.low) else b.low, upper_bound(a.high, b.high)
-    ends = [_ON_INDICES[function][0](x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-    return functools.reduce(lower_bound, ends), functools.reduce(upper_bound, ends)
+    first, last = (_ON_INDICES[function][0](each, b.low) for each in (a.low, a.high))
+    return lower_bound(first, last), upper_bound(first, last)
 
 
 _ON_INDICES: dict[str, tuple[Callable[[int, Any], int], Callable[[Index, Any], Index]]] = {

@@ -98,6 +98,7 @@ def test_every_algorithm(dtype):
         cases += [
             scheduled("few_outputs", outputs=2),
             scheduled("direct", dilations=(2, 3), pads=(2, 3, 2, 3), groups=2),
+            scheduled("winograd", inputs=128, outputs=128),
             scheduled("winograd", inputs=16, dilations=(2, 2), pads=(2, 2, 2, 2)),
         ]
     cases = [replace(each, pads=(0, 1, 1, 0)) if each.transposed else each for each in cases]
@@ -106,7 +107,9 @@ def test_every_algorithm(dtype):
         return [net.conv(e, net.input(n, h, w, e.groups * e.inputs, dtype=dtype)) for e in cases]
 
     steps = check(build, *image_sizes())
-    assert [e.split()[0] for e in steps] == [e.schedule["algorithm"] for e in cases]
+    taken = [each.split()[0] for each in steps if not each.endswith("(inputs)")]
+    assert taken == [each.schedule["algorithm"] for each in cases]
+    assert dtype != F32 or len(steps) > len(taken)
 
 
 def test_chains_pools_and_a_first_layer_that_reads_planes():
