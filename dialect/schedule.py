@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+INT8 = "int8"
+"""The precision of a layer that is still to be quantised."""
+
 _NOT_KNOBS = ("algorithm", "accumulator", "precision", "target")
 
 

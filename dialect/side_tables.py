@@ -23,6 +23,8 @@ class Note(NamedTuple):
 class SideTables:
     weights: dict[str, Array] = field(default_factory=dict)
     notes: dict[Note, None] = field(default_factory=dict)
+    reports: list[object] = field(default_factory=list)
+    """What passes found out about the model as a whole, for the user."""
     budget: Budget = field(default_factory=Budget)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.schedule import INT8
 from convoy.lowering.target import Target
 
 if TYPE_CHECKING:
@@ -74,8 +75,14 @@ def precisions_of(target: Target) -> list[Precision]:
 
 def precision_on(target: Target, name: object) -> Precision:
     """What a user's name stands for on a target."""
-    if not isinstance(name, str) or name not in PRECISION_NAMES:
-        raise ConvoyError(f"precision must be one of {', '.join(PRECISION_NAMES)}, not {name!r}")
+    known = (*PRECISION_NAMES, INT8)
+    if not isinstance(name, str) or name not in known:
+        raise ConvoyError(f"precision must be one of {', '.join(known)}, not {name!r}")
+    if name == INT8:
+        raise ConvoyError(
+            "precision 'int8' needs calibration, such as a folder of the model's inputs; "
+            "a model that is quantised already needs neither"
+        )
     offered = precisions_of(target)
     for each in offered:
         if name == each.name or (name == FAST and each.pays_on(target)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeVar
 
 import numpy as np
@@ -55,3 +56,29 @@ def per_channel(op: Linear, vector: Array) -> Array:
     if isinstance(op, Convolution):
         return op.layout.pack(vector.reshape(1, 1, 1, -1), "NHWC")
     return vector.reshape(*[1] * (op.infer_sum().rank - 1), -1)
+
+
+def grouped_weight(op: Linear) -> Array | None:
+    """A constant weight as `[taps, groups, inputs, outputs]`, counting the channels of one group.
+
+    A batch of matrices has no such form.
+    """
+    weight = logical_weight(op)
+    if weight is None or not (isinstance(op, Convolution) or weight.ndim == 2):
+        return None
+    *window, inputs, outputs = weight.shape
+    groups = op.groups if isinstance(op, Convolution) else 1
+    return weight.reshape(math.prod(window), inputs, groups, outputs // groups).swapaxes(1, 2)
+
+
+def with_grouped_weight(op: LinearT, weight: Array) -> LinearT:
+    _, groups, inputs, outputs = weight.shape
+    window = (
+        (op.geometry.rows.size, op.geometry.columns.size) if isinstance(op, Convolution) else ()
+    )
+    return with_weight(op, weight.swapaxes(1, 2).reshape(*window, inputs, groups * outputs))
+
+
+def channel_axis(op: Linear) -> int:
+    """Of the input and of the result, in a layout that is not blocked."""
+    return op.layout.position("C") if isinstance(op, Convolution) else len(shape_of(op.input)) - 1

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convoy.common.arrays import load_arrays, save_arrays
 from convoy.common.files import replacing
 from convoy.dialect.errors import ConvoyError
 from convoy.toolchain.signature import Signature, Tensor
@@ -71,7 +71,7 @@ def _read_flag(flag: str, names: Sequence[str]) -> Mapping[str, Array | Path]:
     """A picture stays a path, since its bytes depend on the frame that the input takes."""
     name = _name_in(flag, names)
     path = flag if name is None else flag[len(name) + 1 :]
-    loaded = Path(path) if names_a_picture(Path(path)) else _load(path)
+    loaded = Path(path) if names_a_picture(Path(path)) else load_arrays(path)
     if isinstance(loaded, dict):
         if name is not None and name not in loaded:
             raise ConvoyError(f"{flag}: the file holds {', '.join(loaded)}, and no {name}")
@@ -81,28 +81,11 @@ def _read_flag(flag: str, names: Sequence[str]) -> Mapping[str, Array | Path]:
     return {names[0] if name is None else name: loaded}
 
 
-def _load(path: str) -> Array | dict[str, Array]:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
-    except OSError as error:
-        raise ConvoyError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception:  # A damaged header raises whatever numpy's parser happens to meet.
-        raise ConvoyError(f"cannot read {path}: it is no whole .npy or .npz file") from None
-
-
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     if path.suffix == ".npy" and len(outputs) != 1:
         raise ConvoyError(f"cannot write {len(outputs)} outputs to {path}: name a .npz file")
     with replacing(path) as partial, partial.open("wb") as file:
         if path.suffix == ".npy":
             np.save(file, next(iter(outputs.values())))
-            return
-        # np.savez would take outputs named "file" or "allow_pickle" for its own parameters.
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+        else:
+            save_arrays(file, outputs)

@@ -12,9 +12,11 @@ from pathlib import Path
 
 from convoy import api
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.schedule import INT8
 from convoy.lowering.precision import PRECISION_NAMES
 from convoy.lowering.target import FLOAT_ABIS
 from convoy.options import GOALS, Options
+from convoy.quantizer.data import DEFAULT_MAX_ERROR
 from convoy.run.model import Model, load
 from convoy.toolchain.elf import is_elf
 from convoy.tools.shapes import bound_by_inputs
@@ -140,7 +142,19 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
     if max_size:
         add("--max-size", metavar="MB", type=positive_number, help="the largest library to allow")
     add("--max-arena", metavar="KB", type=positive_number, help="the largest arena to allow")
-    add("--precision", choices=PRECISION_NAMES, help="of float convolutions and matmuls")
+    add("--precision", choices=(*PRECISION_NAMES, INT8), help="of float convolutions and matmuls")
+    add(
+        "--calibration",
+        metavar="FOLDER",
+        help="for int8: .npy or .npz files of the inputs, or pictures if there is a --frame",
+    )
+    add(
+        "--max-error",
+        metavar="SHARE",
+        type=positive_number,
+        help="for int8: leave layers in float until each output's error is within this "
+        f"(default: {DEFAULT_MAX_ERROR})",
+    )
     add(
         "--load-pass-plugin",
         metavar="FILE.py",

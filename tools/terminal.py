@@ -8,7 +8,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from convoy.common.progress import listening
 from convoy.dialect.errors import ConvoyError
+from convoy.quantizer.report import QuantizationReport
 
 SUCCESS, FAILURE, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 
@@ -52,18 +54,38 @@ def printable(text: str, keep: str = "") -> str:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[str], None]]:
-    """On a terminal, show a spinner with the elapsed time and the stage last reported."""
+    """On a terminal, show a spinner with the elapsed time and the stage last reported.
+
+    A counted loop adds a bar to that.
+    """
     if not sys.stderr.isatty():
         yield lambda stage: None
         return
     from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         task = display.add_task(printable(title))
-        yield lambda stage: display.update(task, description=printable(f"{title}: {stage}"))
+
+        def show(stage: str) -> None:
+            display.update(task, description=printable(f"{title}: {stage}"))
+
+        def count(name: str, done: int, total: int) -> None:
+            display.columns = (*columns, BarColumn()) if done < total else columns
+            display.update(
+                task, completed=done, total=total + 1
+            )  # At its total, a task would stop.
+            show(f"{name} {done}/{total}" if done < total else name)
+
+        with listening(count):
+            yield show
+
+
+def print_quantization(report: QuantizationReport | None) -> None:
+    for line in report.lines() if report else ():
+        print(printable(line))
 
 
 def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> list[str]:

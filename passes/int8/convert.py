@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
 from convoy.dialect.ops import Elementwise, Pool, Reduce, Resize
@@ -45,14 +47,18 @@ def fold_quantization(graph: Graph) -> None:
     Convolutions and matmuls sum exactly and requantise in their epilogue, pools and data movement
     read 8-bit values, and other activations become tables. Run it before fold-weights.
     """
-    if not any(_dequantizes(op) for function in graph.functions for op in function.ops()):
-        return
+    if any(_dequantizes(op) for function in graph.functions for op in function.ops()):
+        to_integers(graph, _explain)
+
+
+def to_integers(graph: Graph, explain: Callable[[Op], None] = lambda op: None) -> None:
+    """`explain` sees each op once all that can be integer are."""
     rewrite(graph, [_fold_parameters, tidy_elementwise])
     merge_duplicates(graph)
     rewrite(graph, [*narrow.PATTERNS, *padding.PAD_PATTERNS, integer_linear])
     for function in graph.functions:
         for op in function.ops():
-            _explain(op)
+            explain(op)
     rewrite(graph, [fold_constants])
     # Each op then runs from 8 bits to 8 bits, and ends in the one quantisation that it takes in.
     rewrite(graph, fusion(through=lambda value: dtype_of(value) not in BYTES))

@@ -32,7 +32,7 @@ from convoy.passes.layout.rules import permutation_in
 from convoy.passes.padding import fill_of
 
 
-def _only_selects(op: Op | None) -> bool:
+def only_selects(op: Op | None) -> bool:
     """Whether each element of the result is one of the input's, chosen by place or by order."""
     match op:
         case Reshape() | Transpose() | Slice() | Gather() | Resize(mode="nearest"):
@@ -66,7 +66,7 @@ def _fill(op: Pad, quantization: Quantization, *, exactly: bool) -> Value | None
 
 @pattern(Op)
 def dequantize_later(op: Op) -> Value | None:
-    if not (isinstance(op, Concat | Pad) or _only_selects(op)):
+    if not (isinstance(op, Concat | Pad) or only_selects(op)):
         return None
     if not (found := dequantized(op.operands[0])):
         return None
@@ -102,7 +102,7 @@ def quantize_earlier(op: Elementwise) -> Value | None:
         if fill is None and inner.mode == "constant":
             return None
         return inner.with_(input=quantized(inner.input), value=fill).build()
-    if inner is None or not _only_selects(inner):
+    if inner is None or not only_selects(inner):
         return None
     source = inner.operands[0]
     shrinks = math.prod(shape_of(op.result)) < math.prod(shape_of(source))

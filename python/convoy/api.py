@@ -18,6 +18,7 @@ from convoy.lowering import memo
 from convoy.lowering.target import BARE_METAL
 from convoy.model_cache import CacheSlot
 from convoy.options import Options
+from convoy.quantizer.report import report_of
 from convoy.run.model import Model
 from convoy.toolchain.library import Library
 from convoy.toolchain.ports import signature_of
@@ -34,7 +35,15 @@ Progress: TypeAlias = Callable[[str], object]
 STAGES = ("graph", "linalg", "vector", "llvm", "asm", "ptx")
 _LEVEL_OF_STAGE = {"graph": Level.GRAPH, "linalg": Level.LINALG, "vector": Level.VECTOR}
 _NO_ROOM = 1e-6
-_GRAPH_OPTIONS = ("io_layout", "layout", "weight_layout", "config", "frame", "detections")
+_GRAPH_OPTIONS = (
+    "io_layout",
+    "layout",
+    "weight_layout",
+    "config",
+    "frame",
+    "detections",
+    "calibration",
+)
 
 
 def compile(source: Source, **options: Any) -> Model:
@@ -65,6 +74,10 @@ def compile(source: Source, **options: Any) -> Model:
         max_size: The largest library to allow, in MB. The room goes to the layers that gain most.
         max_arena: The largest arena to allow, in KB of 1000 bytes.
         precision: Of float layers: "f32", "bf16", "f16", "tf32", or "fast" for the target's best.
+            "int8" quantises them, and needs `calibration`.
+        calibration: Samples of the inputs: an iterable of feeds, or a folder of .npy or .npz files,
+            or of pictures if there is a `frame`. The model's `quantization` reports the result.
+        max_error: Layers stay in float until each output's relative error is within this (0.1).
         abi: "onnx-mlir" gives a saved library onnx-mlir's runtime API beside Convoy's own.
         pipeline: A `convoy.Pipeline` to run in place of the default passes.
 
@@ -82,8 +95,11 @@ def compile_model(source: Source, options: Options, progress: Progress | None = 
     if library is None:
         with memo.using(slot.parts(options)):
             graph, library = _build_to_size(source, options, progress or _silent)
+        slot.report = report_of(graph)
         slot.store(library, graph.source_files)
-    return Model(library, options.threads, options.abi)
+    model = Model(library, options.threads, options.abi)
+    model.quantization = slot.report
+    return model
 
 
 def _build_to_size(source: Source, options: Options, progress: Progress) -> tuple[Graph, Library]:
@@ -145,7 +161,12 @@ def add_frame_and_detections(graph: Graph, options: Options) -> None:
 def pipeline_of(options: Options) -> Pipeline:
     from convoy.pipeline import Pipeline
 
-    return Pipeline.default(options.target) if options.pipeline is None else options.pipeline
+    pipeline = Pipeline.default(options.target) if options.pipeline is None else options.pipeline
+    if options.calibration is None or "quantize" in pipeline.names:
+        return pipeline
+    if "fold-batchnorm" not in pipeline.names:
+        raise ConvoyError("a pipeline without fold-batchnorm must say where convoy-quantize runs")
+    return pipeline.insert_after("fold-batchnorm", "convoy-quantize")
 
 
 def lower(graph: Graph, options: Options, level: Level = Level.LLVM) -> None:

@@ -17,11 +17,13 @@ from convoy.common import cache
 from convoy.dialect.errors import ConvoyError
 from convoy.lowering.target import host_arch
 from convoy.options import Options
+from convoy.quantizer.report import QuantizationReport
 from convoy.toolchain import ptxas
 from convoy.toolchain.library import Library
 from convoy.toolchain.linker import Objects
 
 _PARTS = [field.name for field in dataclasses.fields(Objects)]
+_REPORT = "quantization.json"
 
 
 class CacheSlot:
@@ -36,6 +38,8 @@ class CacheSlot:
         self._files: dict[Path, os.stat_result] = {}
         self._folder = Path()
         self._key = None
+        self.report: QuantizationReport | None = None
+        """It is fetched and stored with the library."""
         if not _runs_user_code(options):
             # The compile itself says better what is wrong with a source that cannot be read.
             with suppress(Exception):
@@ -51,6 +55,8 @@ class CacheSlot:
             for name, digest in json.loads(entry.read("sources.json")).items():
                 if cache.file_digest(self._folder / name) != digest:
                     return None
+            if _REPORT in entry.namelist():
+                self.report = QuantizationReport.from_json(entry.read(_REPORT))
             parts = {
                 part: tuple(entry.read(name) for name in entry.namelist() if name.startswith(part))
                 for part in _PARTS
@@ -69,6 +75,8 @@ class CacheSlot:
                 return  # It changed during the compile, so its digest may not be of what was read.
             with cache.new_entry(self._key) as entry:
                 entry.writestr("sources.json", json.dumps(digests))
+                if self.report:
+                    entry.writestr(_REPORT, self.report.to_json())
                 for part in _PARTS:
                     for index, contents in enumerate(getattr(library.objects, part)):
                         entry.writestr(f"{part}{index}.o", contents)
@@ -103,6 +111,9 @@ class CacheSlot:
         for name, array in (options.constants or {}).items():  # A repr leaves elements out.
             digest = hashlib.sha256(array.tobytes()).hexdigest()
             choices[f"constant {name}"] = f"{array.dtype.str} {array.shape} {digest}"
+        if data := options.calibration:
+            samples = [(name, self._digest(path)) for name, path in data.files]
+            choices["calibration"] = cache.key_of(samples, data.for_all_layers)
         return cache.key_of(model, choices, _compiler_and_target(options))
 
     def _digest(self, path: Path) -> str:

@@ -17,11 +17,13 @@ import numpy as np
 
 from convoy.common.files import PathLike, as_path
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.schedule import INT8
 from convoy.importers.ranges import is_within
 from convoy.importers.stamps import saved_settings
-from convoy.lowering.precision import precision_on
+from convoy.lowering.precision import SINGLE, precision_on
 from convoy.lowering.target import BARE_METAL, Target, resolve_target, with_float_abi
 from convoy.passes.frames.options import Detections, Frame
+from convoy.quantizer.data import Calibration, checked_max_error
 
 if TYPE_CHECKING:
     from convoy.pipeline import Pipeline
@@ -65,6 +67,8 @@ class Options:
     max_size: float | None = None
     max_arena: float | None = None
     precision: str = "f32"
+    calibration: Calibration | None = None
+    max_error: float | None = None
     abi: str = "convoy"
     pipeline: Pipeline | None = None
 
@@ -81,6 +85,7 @@ class Options:
             self._set("target", with_float_abi(self.target, self.float_abi))
         if self.abi != "convoy" and self.resolved_target.arch in BARE_METAL:
             raise ConvoyError(f"the abi {self.abi!r} needs a heap, which {self.target} lacks")
+        self._check_quantization()
         self._set("precision", precision_on(self.resolved_target, self.precision).name)
         self._set("threads", checked_threads(self.threads))
         if self.max_size is not None:
@@ -132,6 +137,19 @@ class Options:
     def for_import(self) -> dict[str, Any]:
         """The keywords of `import_model`."""
         return {name: getattr(self, name) for name in _IMPORT_OPTIONS}
+
+    def _check_quantization(self) -> None:
+        """The wish for int8 goes with the calibration, and `precision` is that of float layers."""
+        is_int8 = isinstance(self.precision, str) and self.precision == INT8
+        if self.calibration is None:
+            if self.max_error is not None and not is_int8:
+                raise ConvoyError("max_error is for precision int8, with calibration")
+            return
+        self._set("max_error", checked_max_error(self.max_error))
+        if not isinstance(self.calibration, Calibration):
+            self._set("calibration", Calibration.of(self.calibration, for_all_layers=is_int8))
+        if is_int8:
+            self._set("precision", SINGLE.name)
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)

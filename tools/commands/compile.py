@@ -12,10 +12,11 @@ from convoy.common.files import write_atomically
 from convoy.common.units import format_bytes
 from convoy.lowering.target import system_remark
 from convoy.options import ABIS, Options
+from convoy.quantizer.report import report_of
 from convoy.run.model import check_output_path
 from convoy.toolchain.library import Library, require_savable
 from convoy.tools import flags
-from convoy.tools.terminal import SUCCESS, printable, progress
+from convoy.tools.terminal import SUCCESS, print_quantization, printable, progress
 
 # A compile leaves little garbage, and Python's default looks for it after every 700.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -58,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         count = len(model._library.steps)
         report += f"; {count} {'launch' if count == 1 else 'launches'}"
     print(printable(report))
+    print_quantization(model.quantization)
     if model.signature.is_bare_metal:
         print(_footprint(model._library))
     if remark := system_remark(target.name):
@@ -86,5 +88,6 @@ def _emit(source: Path, options: Options, stage: str, output: Path | None) -> No
         write_atomically(output, emitted) if output else sys.stdout.write(emitted)
     elif output:
         storage.save_graph(emitted, output)
+        print_quantization(report_of(emitted))
     else:
         sys.stdout.write(storage.graph_text(emitted))

@@ -17,6 +17,7 @@ from convoy.passes.frames.passes import detections, frame
 from convoy.passes.registry import PREFIX, Registry, as_pass
 from convoy.passes.standard import DEFAULT_ORDER, PASSES
 from convoy.pipeline.lowering import LEVEL_AFTER, LOWERING_PASSES, level_after, pass_to
+from convoy.pipeline.quantize import quantize
 from convoy.pipeline.schedule import schedule
 from convoy.pipeline.text import Stage, default_stages, format_stage, parse_stages
 from convoy.pipeline.upstream import UpstreamPass
@@ -24,10 +25,10 @@ from convoy.pipeline.upstream import UpstreamPass
 PassLike: TypeAlias = Stage | Pattern | Sequence[Pattern] | Callable[..., None] | str
 
 BUILTIN_PASSES = {
-    each.name: each for each in (frame, detections, *PASSES, schedule, *LOWERING_PASSES)
+    each.name: each for each in (frame, detections, quantize, *PASSES, schedule, *LOWERING_PASSES)
 }
 # The cache cannot see into the files that these options of a pass name.
-_FILE_OPTIONS = {"config", "tuning"}
+_FILE_OPTIONS = {"calibration", "config", "tuning"}
 _GRAPH_PASSES = {each.name for each in PASSES}
 _MODULE_SETTINGS = {"target": "host", "precision": "f32"}
 
@@ -183,7 +184,7 @@ def run_stage(stage: Stage, graph: Graph, options: object = None) -> None:
 
 def _note_progress(stage: Stage, graph: Graph) -> None:
     """A module lists the passes that it has been through, as long as they are the default ones."""
-    if stage.name == schedule.name:
+    if stage.name in (schedule.name, quantize.name):
         return
     done: tuple[str, ...] = (*graph.setting("passes", ()), stage.name)
     is_default = isinstance(stage, Pass) and _is_builtin(stage) and _begins_the_default(done)

@@ -81,7 +81,7 @@ class Criteria:
         """For each output that can be compared at all."""
         gaps = {
             name: _gap(
-                _errors(found[name], array) if self._is_amount(array) else found[name] != array
+                distances(found[name], array) if self._is_amount(array) else found[name] != array
             )
             for name, array in expected.items()
             if name in found and name not in self.bounded_axes
@@ -125,7 +125,7 @@ class Criteria:
         if expected.dtype.kind != "f" and not step:
             wrong = np.count_nonzero(found != expected)
             return Verdict(not wrong, f"{wrong} of {found.size} values" if wrong else "none")
-        worst, mean = _gap(_errors(found, expected))
+        worst, mean = _gap(distances(found, expected))
         if step:
             worst, mean = worst / step, mean / step
             return Verdict(
@@ -182,7 +182,7 @@ def _unpaired_rows(found: Array, expected: Array, limits: Array) -> Array:
     """For each row of either list, whether the other list lacks it."""
     is_left, lacking = np.ones(len(found), bool), []
     for row in expected:
-        equal = np.flatnonzero(is_left & (_errors(found, row) <= limits).all(1))
+        equal = np.flatnonzero(is_left & (distances(found, row) <= limits).all(1))
         is_left[equal[:1]] = False
         lacking.append(not len(equal))
     return np.array([*is_left, *lacking], bool)
@@ -192,18 +192,18 @@ def _count_near_ties(found: Array, expected: Array, limits: Array, is_float: Arr
     """How many rows moved, if near-ties in score explain every difference; otherwise 0."""
     if len(found) != len(expected):
         return 0
-    moved = np.flatnonzero((_errors(found, expected) > limits).any(1))
-    unused, distances, unmatched = list(moved), [0], []
+    moved = np.flatnonzero((distances(found, expected) > limits).any(1))
+    unused, moves, unmatched = list(moved), [0], []
     for row in moved:
-        equal = np.flatnonzero((_errors(found[unused], expected[row]) <= limits).all(1))
+        equal = np.flatnonzero((distances(found[unused], expected[row]) <= limits).all(1))
         if len(equal):
-            distances.append(abs(int(unused.pop(equal[0]) - row)))
+            moves.append(abs(int(unused.pop(equal[0]) - row)))
         else:
             unmatched.append(row)
     if not is_float.any():
-        return len(moved) * (not unmatched and max(distances) <= _MAX_BLIND_MOVE)
+        return len(moved) * (not unmatched and max(moves) <= _MAX_BLIND_MOVE)
     # Scores are a column that no swap changes. Unlike labels, they are not all whole numbers.
-    steady = (_errors(found, expected) <= limits).all(0)
+    steady = (distances(found, expected) <= limits).all(0)
     for column in np.flatnonzero(is_float & steady & (expected != np.round(expected)).any(0)):
         scores = expected[:, column]
         # A row may give way to a stranger only at the cut, where the worst scores tie.
@@ -215,11 +215,11 @@ def _count_near_ties(found: Array, expected: Array, limits: Array, is_float: Arr
 
 def _has_near_twin(found: Array, expected: Array, limits: Array) -> bool:
     """Whether some row is an expected one with a single wrong value, and so is no stranger."""
-    return any(((_errors(found, row) > limits).sum(1) <= 1).any() for row in expected)
+    return any(((distances(found, row) > limits).sum(1) <= 1).any() for row in expected)
 
 
-def _errors(found: Array, expected: Array) -> Array:
-    """Distances, which are 0 between like NaNs or infinities, and infinite between unlike."""
+def distances(found: Array, expected: Array) -> Array:
+    """They are 0 between like NaNs or infinities, and infinite between unlike."""
     with np.errstate(invalid="ignore"):
         distance = np.abs(found.astype(np.float64) - expected)
     alike = (found == expected) | (np.isnan(found) & np.isnan(expected))

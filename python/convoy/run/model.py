@@ -20,10 +20,14 @@ from convoy.toolchain.signature import Signature
 
 if TYPE_CHECKING:
     from convoy.dialect.types import Array
+    from convoy.quantizer.report import QuantizationReport
 
 
 class Model:
     """What `convoy.compile` and `convoy.load` return. Several threads may run it at once."""
+
+    quantization: QuantizationReport | None = None
+    """What the quantiser did, if this compile ran it."""
 
     def __init__(self, library: Library, threads: int | None, abi: str = "convoy") -> None:
         self._library = library

@@ -1,0 +1,137 @@
+"""Which layers of a float model can be integer, and which tensors then hold bytes.
+
+A tensor is rounded where it is computed, after its activation and its residual add. That is the end
+of a kernel's epilogue, so nothing is rounded twice. The ops that only move it keep its scale.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from convoy.dialect.expr import Arg, call
+from convoy.dialect.function import Function
+from convoy.dialect.op import Op, has_one_user, producer
+from convoy.dialect.ops import ArgReduce, Concat, Convolution, Elementwise, Nms, Pad, Reduce, TopK
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.schedule import INT8
+from convoy.dialect.types import F32, Value, dtype_of, type_of
+from convoy.passes.constants import known
+from convoy.passes.int8.narrow import only_selects
+from convoy.passes.int8.quantized import BYTES, Quantization, dequantized
+from convoy.passes.padding import fill_of
+from convoy.passes.weights import grouped_weight
+
+_MOST_TERMS = 2**30 // (255 * 127)  # The bias needs room too.
+
+
+class Placement:
+    """A layer goes by its place in `layers`, which is the same in every clone of a graph."""
+
+    def __init__(self, function: Function, precision: str) -> None:
+        self._function, self._precision = function, precision
+        ops = list(function.ops())
+        self._inputs = {port.value for port in function.inputs}
+        self._varying = function.dependents(self._inputs)
+        self._selected = selected_values(function)
+        self._linear = [op for op in ops if isinstance(op, Linear) and dtype_of(op.input) == F32]
+        reasons = [(op, self._why_float(op, precision)) for op in self._linear]
+        self.layers = [op for op, reason in reasons if not reason]
+        self.float_layers = [(op.name, reason) for op, reason in reasons if reason]
+        self.origins = functools.cache(self._origins)
+
+    def in_clone(self, function: Function) -> Placement:
+        return Placement(function, self._precision)
+
+    def _why_float(self, op: Linear, precision: str) -> str:
+        if op.schedule.get("precision", precision) != INT8:
+            return "its settings say so" if "precision" in op.schedule else "int8 is not asked for"
+        weight = grouped_weight(op)
+        bias = np.zeros(1) if op.bias is None else known(op.bias)
+        if weight is None or bias is None:
+            return "its weights are not one constant matrix or filter"
+        if not (weight.size and type_of(op.input).size):
+            return "it is empty"
+        if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+            return "its weights are not finite"
+        if isinstance(op, Convolution) and op.layout.is_blocked:
+            return "it was saved in a blocked layout"
+        if op.input in self._selected:
+            return "it follows an NMS, a top-k or an argmax, so its error cannot be measured"
+        taps, _, inputs, outputs = weight.shape
+        if taps * inputs > _MOST_TERMS:
+            return "its sums could overflow int32"
+        if taps * outputs == 1 and not is_pinned(op):
+            return "it multiplies each input once, which costs no more than rounding it"
+        return ""
+
+    def _origins(self, value: Value) -> tuple[Value, ...]:
+        """The computed tensors whose elements `value` only rearranges, or picks among."""
+        found, pending, seen = [], [value], {value}
+        while pending:
+            sources = self._sources(producer(each := pending.pop()))
+            found += [each] * (not sources)
+            pending += [source for source in dict.fromkeys(sources) if source not in seen]
+            seen.update(sources)
+        return tuple(found)
+
+    def _sources(self, op: Op | None) -> tuple[Value, ...]:
+        sources: tuple[Value, ...] = ()
+        if isinstance(op, Concat):
+            sources = op.inputs
+        elif op and (only_selects(op) or (isinstance(op, Pad) and fill_of(op) == 0)):
+            sources = () if isinstance(op, Reduce) else op.operands[:1]
+        return sources if self._varying.issuperset(sources) else ()
+
+    def scale_groups(self) -> Iterator[tuple[list[int], list[Value]]]:
+        """Layers that must read with one scale, and the tensors that they read from."""
+        groups: list[tuple[list[int], dict[Value, None]]] = []
+        for number, layer in enumerate(self.layers):
+            numbers, origins = [number], dict.fromkeys(self.origins(layer.input))
+            for group in [each for each in groups if not each[1].keys().isdisjoint(origins)]:
+                groups.remove(group)
+                numbers, origins = group[0] + numbers, group[1] | origins
+            groups.append((numbers, origins))
+        return ((numbers, list(origins)) for numbers, origins in groups)
+
+    def is_sole_reader(self, layer: Linear) -> bool:
+        """Whether nothing but the layer sees its input, which is then free to be rescaled."""
+        return has_one_user(layer.input) and self.origins(layer.input) == (layer.input,)
+
+    def byte_tensors(self, integer: Collection[int]) -> dict[Value, list[int]]:
+        """Those to store only as bytes, each with the integer layers that read from it.
+
+        What an output or a float layer reads stays in float, and integer layers round a copy.
+        """
+        results = {self.layers[number].result for number in integer}
+        exact = [port.value for port in self._function.outputs]
+        for op in (each for each in self._linear if each.result not in results):
+            exact += [op.input, op.weight]
+        kept = self._inputs.union(*map(self.origins, exact))
+        readers: dict[Value, list[int]] = {}
+        for number in integer:
+            if not self.is_sole_reader(layer := self.layers[number]):
+                for origin in (each for each in self.origins(layer.input) if each not in kept):
+                    readers.setdefault(origin, []).append(number)
+        return readers
+
+
+def bytes_behind(value: Value) -> tuple[Value, Quantization] | None:
+    """The bytes that a float tensor holds exactly, such as a picture's, and what they stand for."""
+    op = producer(value, Elementwise)
+    if op and op.expr == call("to_f32", Arg(0)) and dtype_of(op.inputs[0]) in BYTES:
+        return op.inputs[0], Quantization(dtype_of(op.inputs[0]), np.float32(1), 0)
+    return dequantized(value)
+
+
+def is_pinned(layer: Linear) -> bool:
+    """Whether the layer's own settings ask for int8, whatever that does to the outputs."""
+    return layer.schedule.get("precision") == INT8
+
+
+def selected_values(function: Function) -> set[Value]:
+    """Those that depend on a choice by rank, which the least error can overturn."""
+    choices = (op for op in function.ops() if isinstance(op, Nms | TopK | ArgReduce))
+    return function.dependents({result for op in choices for result in op.results})

@@ -1,0 +1,101 @@
+"""Rounds a layer's weights to bytes, and corrects its bias for what rounding does on average."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convoy.dialect.ops import ConvTranspose
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.types import F32, F64, I8, I32, Array
+from convoy.passes.constants import known
+from convoy.passes.int8.placement import bytes_behind
+from convoy.passes.int8.quantized import Quantization
+from convoy.passes.weights import grouped_weight
+
+LARGEST_WEIGHT = 127
+_LARGEST_BIAS = 2**23  # In steps of the sum. Float registers still hold that exactly.
+
+
+class Reading(NamedTuple):
+    """How a layer reads its input, and what calibration saw there, for each channel."""
+
+    quantization: Quantization
+    factors: Array
+    """Equalisation: the input is multiplied by these before it is rounded."""
+    mean: Array
+    variance: Array
+
+
+class IntegerLayer(NamedTuple):
+    reading: Reading
+    weight: Array
+    """Bytes, as `grouped_weight` arranges them."""
+    bias: Array
+    """In steps of the sum."""
+    steps: Array
+    """The size of such a step, for each output channel."""
+    own_error: float
+    """An estimate of the error that the layer adds to its sums, over their size."""
+
+
+def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
+    weight = grouped_weight(op)
+    assert weight is not None
+    _, groups, inputs, outputs = weight.shape
+    factors, mean, variance = (each.reshape(groups, inputs) for each in reading[1:])
+    given = None if op.bias is None else known(op.bias)
+    bias = np.zeros((groups, outputs)) if given is None else given.reshape(groups, -1).astype(F64)
+
+    scale = reading.quantization.scale
+    balanced = weight / factors[..., None].astype(F32)
+    steps = np.maximum(
+        np.abs(balanced).max((0, 2)) * (scale / LARGEST_WEIGHT), np.abs(bias) / _LARGEST_BIAS
+    ).astype(F32)
+    steps[steps < np.finfo(F32).tiny] = scale
+    unit = (steps / scale)[:, None]
+    integers = _round_windows(balanced / unit)
+    rounded = integers * (unit * factors[..., None]).astype(F32)
+
+    # Each result of a transposed convolution sees only some of the taps.
+    share = 1 / np.prod(op.strides) if isinstance(op, ConvTranspose) else 1
+
+    def through(weights: Array, channels: Array) -> Array:
+        return np.asarray(share * np.einsum("gio,gi->go", weights.sum(0), channels))
+
+    expected = bias + through(weight, mean)
+    corrected = expected - through(rounded, mean)
+    noise = np.minimum(np.square(scale / factors) / 12, variance)
+    noise *= bytes_behind(op.input) is None
+    error = through(np.square(rounded), noise) + through(np.square(rounded - weight), variance)
+    signal = through(np.square(weight), variance) + np.square(expected)
+    return IntegerLayer(
+        reading,
+        integers.astype(I8),
+        np.rint(corrected / steps).astype(I32).ravel(),
+        steps.ravel(),
+        float(np.sqrt(error.sum() / (signal.sum() or 1))),
+    )
+
+
+def _round_windows(weight: Array) -> Array:
+    """Round so that the errors in each window sum to at most a half.
+
+    Neighbouring pixels are alike, so such errors all but cancel. The weights nearest to a tie are
+    the ones that are rounded the other way.
+    """
+    rounded = np.rint(weight)
+    if len(weight) == 1:
+        return rounded
+    error = rounded - weight
+    excess = np.rint(error.sum(0))
+    sign, left = np.sign(excess), np.abs(excess)
+    closeness = np.where(np.abs(rounded - sign) > LARGEST_WEIGHT, -1, error * sign)
+    for _ in range(int(left.max())):
+        chosen = (np.arange(len(weight)).reshape(-1, 1, 1, 1) == closeness.argmax(0)) & (left > 0)
+        chosen &= closeness > 0
+        rounded -= chosen * sign
+        closeness[chosen] = -1
+        left -= 1
+    return rounded

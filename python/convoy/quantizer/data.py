@@ -1,0 +1,101 @@
+"""A user's calibration data, as files that can be read any number of times."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from convoy.common.arrays import save_arrays
+from convoy.common.files import as_path
+from convoy.dialect.errors import ConvoyError
+
+DEFAULT_MAX_ERROR = 0.1
+MAX_FEEDS = 4096
+"""So that an endless generator cannot fill the disk."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    files: tuple[tuple[str, Path], ...]
+    """Each sample's name in messages, and its file."""
+    for_all_layers: bool = True
+    """If not, only the layers whose settings say so are quantised."""
+    _spool: TemporaryDirectory[str] | None = field(default=None, compare=False)
+
+    @staticmethod
+    def of(source: object, *, for_all_layers: bool = True) -> Calibration:
+        """From a folder or a file, or from an iterable of feeds, arrays or files."""
+        if isinstance(source, str | os.PathLike):
+            return Calibration(_files_in(as_path(source, "calibration")), for_all_layers)
+        if isinstance(source, bytes) or not isinstance(source, Iterable):
+            kind = type(source).__name__
+            raise ConvoyError(f"calibration must be a folder or an iterable of feeds, not a {kind}")
+        spool = TemporaryDirectory(prefix="convoy-")
+        feeds = [source] if isinstance(source, Mapping) else source
+        files = tuple(_spooled(number, feed, Path(spool.name)) for number, feed in enumerate(feeds))
+        if not files:
+            raise ConvoyError("calibration holds no feeds; a generator can be used only once")
+        return Calibration(files, for_all_layers, spool)
+
+
+def checked_max_error(limit: object) -> float:
+    if limit is None:
+        return DEFAULT_MAX_ERROR
+    if isinstance(limit, numbers.Real) and not isinstance(limit, bool) and float(limit) > 0:
+        return float(limit)
+    raise ConvoyError(f"max_error must be a positive share, such as 0.05, not {limit!r}")
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz")
+
+
+def _files_in(folder: Path) -> tuple[tuple[str, Path], ...]:
+    from convoy.pictures import is_picture
+
+    if not folder.exists():
+        raise ConvoyError(f"calibration: there is no folder {folder}")
+    listed = sorted(folder.rglob("*")) if folder.is_dir() else [folder]
+    files = tuple(
+        (str(path), path)
+        for path in listed
+        if path.is_file() and (is_array_file(path) or is_picture(path))
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    if not files:
+        raise ConvoyError(f"calibration: {folder} holds no picture, and no .npy or .npz file")
+    return files
+
+
+def _spooled(number: int, feed: Any, folder: Path) -> tuple[str, Path]:
+    """The samples stream several times, a generator only once, and memory should stay flat."""
+    if number == MAX_FEEDS:
+        raise ConvoyError(f"calibration has more than the limit of {MAX_FEEDS} feeds")
+    if isinstance(feed, str | os.PathLike):
+        return str(feed), as_path(feed, "a file for calibration")
+    name = f"feed {number}"
+    path = folder / f"{number}.{'npz' if isinstance(feed, Mapping) else 'npy'}"
+    try:
+        with path.open("wb") as file:
+            if isinstance(feed, Mapping):
+                save_arrays(file, {key: _numbers(each) for key, each in feed.items()})
+            else:
+                np.save(file, _numbers(feed))
+    except OSError as error:
+        raise ConvoyError(f"cannot work in the temporary folder: {error}") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ConvoyError(f"calibration: {name} is not arrays by input name: {error}") from None
+    return name, path
+
+
+def _numbers(value: object) -> np.typing.NDArray[Any]:
+    if (array := np.asarray(value)).dtype.kind not in "biuf":
+        raise TypeError(f"it holds a {type(value).__name__} that is not numbers")
+    return array

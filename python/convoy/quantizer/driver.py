@@ -1,0 +1,108 @@
+"""The quantiser's steps: calibrate, round, judge, and put the integer layers into the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from convoy.dialect.errors import ConvoyError
+from convoy.dialect.expr import IDENTITY
+from convoy.dialect.graph import Graph
+from convoy.dialect.ops import Elementwise
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.schedule import INT8, Schedule
+from convoy.dialect.side_tables import note
+from convoy.dialect.types import F32, Array, Value, dtype_of
+from convoy.passes.driver import pattern, rewrite
+from convoy.passes.int8.insertion import insert_integers
+from convoy.passes.int8.placement import Placement, is_pinned
+from convoy.passes.int8.rounding import IntegerLayer, round_layer
+from convoy.quantizer.calibration import Tensors, calibrate, watched_tensors
+from convoy.quantizer.data import Calibration
+from convoy.quantizer.judging import judged_tensors
+from convoy.quantizer.mixing import Mixer
+from convoy.quantizer.report import LayerReport, QuantizationReport
+from convoy.quantizer.samples import Samples
+from convoy.quantizer.trials import Trial, expose
+
+
+def quantize_graph(
+    graph: Graph, data: Calibration, max_error: float, io_layout: str | None
+) -> None:
+    samples = Samples(data, graph, io_layout)
+    rewrite(graph, [_reopen])
+    placement = Placement(graph.main, INT8 if data.for_all_layers else "")
+    layers = (op for op in graph.main.ops() if isinstance(op, Linear))
+    if not data.for_all_layers and not any(map(is_pinned, layers)):
+        raise ConvoyError("calibration is for precision int8, of the model or of some layers")
+
+    rounded, expected = _calibrated(graph, placement, samples)
+    harmful, errors = Mixer(graph, placement, rounded, samples, expected).settle(max_error)
+    reports = [
+        LayerReport(op.name, rounded[number].own_error, _why_left(harmful.get(number)))
+        for number, op in enumerate(placement.layers)
+    ] + [LayerReport(name, None, reason) for name, reason in placement.float_layers]
+    for name, error, why_float in reports:
+        is_integer = not why_float and error is not None
+        note(
+            name,
+            f"int8, which adds an error of {error:.1%}"
+            if is_integer
+            else f"stays in float: {why_float}",
+        )
+    counts = len(samples.calibrating), len(samples.judged)
+    is_held_out = samples.judged != samples.calibrating
+    graph.tables.reports.append(
+        QuantizationReport(errors, max_error, reports, *counts, is_held_out, samples.skipped)
+    )
+    insert_integers(graph, placement, {n: e for n, e in rounded.items() if n not in harmful})
+    rewrite(graph, [_forget_int8])
+
+
+def _calibrated(
+    graph: Graph, placement: Placement, samples: Samples
+) -> tuple[Mapping[int, IntegerLayer], list[list[Array]]]:
+    """Each layer in integers, and what the float model gives for the judged samples."""
+    with graph.clone() as copy:
+        judged = [each.value for each in judged_tensors(copy.main)]
+        expose(copy, [*watched_tensors(placement.in_clone(copy.main)), *judged])
+    probe, watched = Trial(copy), watched_tensors(placement)
+
+    def stream(stage: str) -> Iterator[tuple[str, Tensors]]:
+        feeds = samples.feeds(samples.calibrating, stage)
+        for feed, sample in zip(feeds, samples.calibrating, strict=True):
+            yield sample.name, dict(zip(watched, probe.run(feed), strict=False))
+
+    readings = calibrate(placement, stream)
+    layers = {number: round_layer(placement.layers[number], e) for number, e in readings.items()}
+    feeds = samples.feeds(samples.judged, "running the float model")
+    expected = [probe.run(feed)[len(watched) :] for feed in feeds]
+    for sample, arrays in zip(samples.judged, expected, strict=True):
+        if any(np.isnan(each).any() for each in arrays):
+            raise ConvoyError(f"calibration: the model's outputs are not finite for {sample.name}")
+    return layers, expected
+
+
+def _why_left(harm: float | None) -> str:
+    return "" if harm is None else f"in int8 it alone would put an error of {harm:.1%} on an output"
+
+
+@pattern(Linear)
+def _reopen(op: Linear) -> Value | None:
+    """A graph that was saved after the passes has its epilogues fused, and its schedules chosen."""
+    if dtype_of(op.input) != F32 or (op.epilogue == IDENTITY and "target" not in op.schedule):
+        return None
+    total = op.with_(extras=(), epilogue=IDENTITY, schedule=op.schedule.reopened()).build()
+    return (
+        total if op.epilogue == IDENTITY else Elementwise((total, *op.extras), op.epilogue).build()
+    )
+
+
+@pattern(Linear)
+def _forget_int8(op: Linear) -> Value | None:
+    """From here on the types say which layers are integer."""
+    if not is_pinned(op):
+        return None
+    others = {key: value for key, value in op.schedule.items() if key != "precision"}
+    return op.with_(schedule=Schedule(others)).build()

@@ -1,0 +1,93 @@
+"""What the quantiser did to a model, and what that cost in accuracy."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from convoy.dialect.graph import Graph
+
+_SHOWN = 5
+
+
+class LayerReport(NamedTuple):
+    name: str
+    error: float | None
+    """What int8 adds to the layer's own result, over that result's size; None if not estimated."""
+    why_float: str
+    """Empty for an integer layer."""
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    """An error is the norm of the difference from the float model, over the norm of its output."""
+
+    errors: Mapping[str, float]
+    """Of each output, on the judged samples."""
+    max_error: float
+    layers: Sequence[LayerReport]
+    calibrated: int
+    judged: int
+    is_held_out: bool
+    """Whether the judged samples are others than the calibrated ones."""
+    skipped: Sequence[str]
+    """Why each file was left out that was."""
+
+    @property
+    def integer_layers(self) -> list[LayerReport]:
+        return [each for each in self.layers if not each.why_float]
+
+    @property
+    def lossiest_layers(self) -> list[LayerReport]:
+        return sorted(self.integer_layers, key=lambda each: -(each.error or 0))[:_SHOWN]
+
+    @property
+    def headline(self) -> str:
+        judged = f"{self.judged} more" if self.is_held_out else "the same"
+        return (
+            f"{len(self.integer_layers)} of {len(self.layers)} layers are integer; calibrated on "
+            f"{self.calibrated} sample{'s' * (self.calibrated > 1)}, judged on {judged}"
+        )
+
+    def lines(self) -> list[str]:
+        errors = [
+            f"{error:6.1%}  {name}" + " (over the limit)" * (error > self.max_error)
+            for name, error in self.errors.items()
+        ]
+        sections = {
+            f"error against the float model (limit {100 * self.max_error:g}%)": errors,
+            "layers that lose most, each of its own result": [
+                f"{each.error:6.1%}  {each.name}" for each in self.lossiest_layers
+            ],
+            "left in float": _few([f"{e.name}: {e.why_float}" for e in self.layers if e.why_float]),
+            "skipped": _few(self.skipped),
+        }
+        lines = [f"int8: {self.headline}"]
+        for title, rows in sections.items():
+            lines += [f"  {title}:", *(f"    {row}" for row in rows)] * bool(rows)
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self))
+
+    @staticmethod
+    def from_json(text: str | bytes) -> QuantizationReport:
+        fields = json.loads(text)
+        return QuantizationReport(
+            **fields | {"layers": [LayerReport(*e) for e in fields["layers"]]}
+        )
+
+
+def report_of(graph: Graph) -> QuantizationReport | None:
+    return next((e for e in graph.tables.reports if isinstance(e, QuantizationReport)), None)
+
+
+def _few(rows: Sequence[str]) -> list[str]:
+    return [*rows[:_SHOWN], *[f"and {len(rows) - _SHOWN} more"] * (len(rows) > _SHOWN)]

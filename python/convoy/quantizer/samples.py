@@ -1,0 +1,117 @@
+"""Calibration data as feeds of one model: some to calibrate on, and some to judge by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from convoy.common.arrays import load_arrays
+from convoy.common.progress import counted
+from convoy.dialect.errors import ConvoyError
+from convoy.dialect.graph import Graph
+from convoy.dialect.layout import Layout
+from convoy.dialect.types import Array
+from convoy.passes.frames.options import Frame
+from convoy.passes.layout.boundary import converted, infer_layouts
+from convoy.pictures import read_frame
+from convoy.quantizer.data import Calibration, is_array_file
+from convoy.run.buffers import input_buffers
+from convoy.toolchain.signature import Signature, Tensor
+
+_JUDGE_EVERY, _MOST_JUDGED = 4, 16
+
+
+class Sample(NamedTuple):
+    name: str
+    path: Path
+
+
+class _Unreadable(ConvoyError):
+    """Among many pictures, a damaged one need not stop the work."""
+
+
+class Samples:
+    """Every file is checked at once, since compiling comes next and takes long."""
+
+    def __init__(self, data: Calibration, graph: Graph, io_layout: str | None) -> None:
+        text = graph.setting("frame", "")
+        self._frame = Frame.parse(text) if text else None
+        self._ports, _ = infer_layouts(graph.main, guess=True)
+        self._outer = Layout.parse(io_layout) if io_layout else None
+        tensors = []
+        for port in self._ports:
+            outer, placement = converted(port, self._outer)
+            layout = str(outer.layout) if outer.layout else None
+            tensors.append(
+                Tensor.of(port.name, port.type.dtype, placement.shape(port.type.shape), layout)
+            )
+        self._signature = Signature("", "", (), 0, tuple(tensors), ())
+
+        usable, self.skipped = [], []
+        for sample in counted([Sample(*each) for each in data.files], "reading samples"):
+            try:
+                self.feed(sample)
+                usable.append(sample)
+            except _Unreadable as error:
+                self.skipped.append(str(error))
+        if not usable:
+            raise ConvoyError(f"calibration has no usable picture: {self.skipped[0]}")
+        count = min(max(len(usable) // _JUDGE_EVERY, 1), _MOST_JUDGED)
+        places = [(number + 1) * len(usable) // count - 1 for number in range(count)]
+        self.judged = [usable[at] for at in places]
+        self.calibrating = [each for at, each in enumerate(usable) if at not in places] or usable
+
+    def feeds(self, samples: Sequence[Sample], stage: str) -> Iterator[dict[str, Array]]:
+        return map(self.feed, counted(samples, stage))
+
+    def feed(self, sample: Sample) -> dict[str, Array]:
+        """A sample is what the compiled model takes. The feed is in the graph's own layouts."""
+        try:
+            given = self._arrays(sample.path)
+            arrays = input_buffers(self._signature, given)
+            for port, array in zip(self._ports, arrays, strict=True):
+                if np.isnan(array).any():
+                    raise ConvoyError(f"input {port.name!r} is not finite")
+        except _Unreadable:
+            raise
+        except ConvoyError as error:
+            cause = str(error).removeprefix(f"cannot read {sample.path}: ")
+            raise ConvoyError(f"calibration: {sample.name}: {cause}") from None
+        feed = {}
+        for port, array in zip(self._ports, arrays, strict=True):
+            outer = converted(port, self._outer)[0].layout
+            if port.layout and outer and outer != port.layout:
+                channels = port.type.shape[port.layout.position("C")]
+                array = outer.unpack(array, port.layout.letters, {"C": channels})
+            feed[port.name] = array
+        return feed
+
+    def _arrays(self, path: Path) -> dict[str, Array]:
+        if not is_array_file(path):
+            return self._picture(path)
+        if isinstance(loaded := load_arrays(path), dict):
+            return loaded
+        if len(self._ports) != 1:
+            names = ", ".join(repr(port.name) for port in self._ports) or "none"
+            raise ConvoyError(f"it is one array, but the inputs are {names}: give arrays by name")
+        return {self._ports[0].name: loaded}
+
+    def _picture(self, path: Path) -> dict[str, Array]:
+        if self._frame is None:
+            raise _Unreadable(
+                f"{path} needs a frame, as in --frame 'width=640 height=480', to say how a "
+                "picture becomes the model's input"
+            )
+        try:
+            frame = read_frame(path, self._frame)
+        except ConvoyError as error:
+            raise _Unreadable(error) from None
+        port = next(each for each in self._ports if each.name == self._frame.input)
+        batch = np.resize(frame, port.type.shape)
+        outer = converted(port, self._outer)[0].layout
+        return {
+            port.name: outer.pack(batch, port.layout.letters) if outer and port.layout else batch
+        }

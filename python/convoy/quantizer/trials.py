@@ -1,0 +1,53 @@
+"""Libraries for this machine, which the quantiser builds to look inside a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from convoy.common.cores import available_cores
+from convoy.dialect.function import Port
+from convoy.dialect.graph import Graph
+from convoy.dialect.ops.linear import Linear
+from convoy.dialect.schedule import UNSCHEDULED
+from convoy.dialect.types import Array, Value
+from convoy.lowering import stages
+from convoy.lowering.target import resolve_target
+from convoy.passes.driver import pattern, rewrite
+from convoy.passes.standard import DEFAULT_ORDER
+from convoy.run.buffers import input_buffers, output_buffers
+from convoy.run.native import NativeLibrary
+from convoy.toolchain.families import TOOLCHAINS
+from convoy.toolchain.ports import signature_of
+
+
+def expose(graph: Graph, values: Sequence[Value]) -> None:
+    """Make these the outputs."""
+    graph.main.set_outputs([Port(str(number), value) for number, value in enumerate(values)])
+
+
+@pattern(Linear)
+def _unschedule(op: Linear) -> Value | None:
+    """A layer's settings are for the real target."""
+    return op.with_(schedule=UNSCHEDULED).build() if op.schedule else None
+
+
+class Trial:
+    """It uses the graph up."""
+
+    def __init__(self, graph: Graph) -> None:
+        target = resolve_target("host")
+        rewrite(graph, [_unschedule])
+        for each in DEFAULT_ORDER:
+            each(graph)
+        stages.aim(graph, target.name, "f32")
+        toolchain = TOOLCHAINS[target.family]
+        with toolchain.ahead(target):
+            program = stages.take_program(graph)
+            signature = signature_of(graph, target, program.arena_bytes)
+            library = toolchain.link(program, signature, target)
+        self._signature, self._native = signature, NativeLibrary(library, available_cores())
+
+    def run(self, feed: Mapping[str, Array]) -> list[Array]:
+        inputs = input_buffers(self._signature, feed)
+        self._native.run(inputs, outputs := output_buffers(self._signature, inputs))
+        return outputs
