@@ -70,27 +70,6 @@ def tiles(extent: int, size: int) -> Iterator[tuple[Index, int]]:
         yield Index.of(extent - rest), rest
 
 
-def overlapping_tiles(
-    extent: IndexLike, size: int, numbers: Callable[[Index], Iterator[Index]] = loop
-) -> Iterator[tuple[Index, Index, int]]:
-    """The number, start and size of each tile, for work that may be done twice.
-
-    The last tile steps back, so that there is one size to compile. Only an extent below that size
-    goes one element at a time, as tile 0. `numbers` loops over those of so many tiles it wants.
-    """
-    count = Index.of(extent)
-    is_short = count.below(size)
-    for _ in only_if(negated(is_short)):
-        for number in numbers((count + (size - 1)) // size):
-            start = (number * size).at_most(count - size)
-            if is_short is not False:
-                start = Index.from_value(start.value(), 0, count.high - size)
-            yield number, start, size
-    for _ in only_if(is_short):
-        for number in numbers(Index.of(1)):
-            yield from ((number, each, 1) for each in loop(count))
-
-
 def negated(condition: Condition) -> Condition:
     return not condition if isinstance(condition, bool) else ~condition
 

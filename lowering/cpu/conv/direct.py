@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from convoy.dialect.extent import capacity
+from convoy.dialect.extent import capacity, varies
 from convoy.dialect.types import ceil_div
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
@@ -130,6 +130,7 @@ class DirectStage(Stage):
         tallest = ceil_div(g.out_height, self.steps)
         self.rows_held = g.rows.reach(capacity(tallest))
         self.band_pixels = tallest * g.out_width
+        self.is_varying = varies(self.band_pixels)
 
         # Copying a few channels is quickest plane by plane, and a tile reads scalars anyway.
         planar = g.in_channels <= 4 and dot.depth == 1 and not dot.by_lane
@@ -174,9 +175,10 @@ class DirectStage(Stage):
         first, end = (count := rows * width), Index.of(1)
         for vectors in {self.filters.vectors, ceil_div(self.filters.rest, self.dot.lanes)} - {0}:
             size, tiles = self._tile_size(vectors), self._tiles_in(strips, vectors)
-            first = first.at_most(pixels_before(count, size, tiles.first)).at_most(count - size)
-            end = end.at_least(pixels_before(count, size, tiles.end))
-        if self.geometry.varies:  # A band may have fewer pixels than a tile.
+            before = functools.partial(pixels_before, count, size, varying=self.is_varying)
+            first = first.at_most(before(tiles.first)).at_most(count - size)
+            end = end.at_least(before(tiles.end))
+        if self.is_varying:  # A band may have fewer pixels than a tile.
             first = first.at_least(0)
         first_row, last_row = top + first // width, top + (end - 1) // width
         return first_row * window.stride, last_row * window.stride + window.span
@@ -202,7 +204,10 @@ class DirectStage(Stage):
         for sweep in self.filters.sweeps(shares):
             vectors = sweep.vectors
             wanted = shares.strips and self._tiles_in(shares.strips, vectors)
-            for start, size, turn in pixel_tiles(rows * width, self._tile_size(vectors), wanted):
+            tiles = pixel_tiles(
+                rows * width, self._tile_size(vectors), wanted, varying=self.is_varying
+            )
+            for start, size, turn in tiles:
                 pixels = [divmod(start + pixel, width) for pixel in range(size)]
                 pixels = [(first_row + row, column) for row, column in pixels]
                 for channels in sweep:

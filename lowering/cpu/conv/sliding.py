@@ -13,7 +13,8 @@ from convoy.dialect.extent import typical, varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import ceil_div
 from convoy.lowering.cpu.conv.stage import Feed, Shares, Sink, Stage
-from convoy.lowering.emit.control import accumulate, choose, loop, only_if, overlapping_tiles
+from convoy.lowering.emit.control import accumulate, choose, loop, only_if
+from convoy.lowering.emit.cover import Cover
 from convoy.lowering.emit.index import Condition, Index, vector_at
 from convoy.lowering.emit.memory import Tensor, keep_loads_apart
 from convoy.lowering.emit.value import Val, constant
@@ -86,7 +87,8 @@ class SlidingStage(Stage):
         count = ceil_div(typical(g.out_width), self.pixels)
         size = ceil_div(typical(g.out_width), count)
         if varies(g.width):
-            yield from (tile[1:] for tile in overlapping_tiles(g.out_width, size))
+            cover = Cover(Index.of(g.out_width), size, ceil_div(size, 2))
+            yield from ((tile.start, tile.size) for tile in cover.tiles())
             return
         inner_first = min(ceil_div(window.before, size * window.stride), count)
         unpadded = (g.width + window.before - window.span) // window.stride + 1

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from convoy.dialect.extent import typical, varies
+from convoy.dialect.extent import capacity, typical
 from convoy.dialect.types import U16, U32, DType, ceil_div, round_up
 from convoy.lowering.cpu.conv.stage import Span
 from convoy.lowering.cpu.instructions import LONGEST_HALF_SUM, Dot
-from convoy.lowering.emit.control import accumulate, loop, overlapping_tiles
+from convoy.lowering.emit.control import accumulate, loop
+from convoy.lowering.emit.cover import Cover
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
 from convoy.lowering.emit.lanes import joined
 from convoy.lowering.emit.memory import Pointer, keep_loads_apart
@@ -29,7 +30,6 @@ CACHE_LINE = 64
 
 _PIPES = 2
 _MAX_REPEATED_SHARE = 0.015
-_TILE_OVERHEAD = 0.4  # In pixels: a smaller tile loads as many weights.
 
 
 @dataclass(frozen=True)
@@ -184,47 +184,46 @@ def staggered(count: int, dtype: DType) -> int:
 
 
 def tile_size(fewest: int, largest: int) -> int:
-    """For `fewest` pixels or a few more. A count that varies gets one size, which wastes least."""
-    if not varies(fewest):
-        return min(largest, fewest)
-    count = typical(fewest)
-    sizes = range(largest, max(largest - 2, 0), -1) if count > largest else [count]
-    return min(sizes, key=lambda size: ceil_div(count, size) * (size + _TILE_OVERHEAD))
+    """For `fewest` pixels or a few more."""
+    return min(largest, capacity(fewest))
 
 
 def pixel_tiles(
-    count: Index, size: int, wanted: Span | None = None
+    count: Index, size: int, wanted: Span | None = None, *, varying: bool = False
 ) -> Iterator[tuple[Index, int, tuple[Index, int]]]:
     """Cover `count` pixels. Yields each tile's start, its size, and its `turn` for `multiply`.
 
     Where it is cheap, the last tile repeats some pixels, so that there is one size to compile.
-    `wanted` picks tiles by their numbers.
+    `wanted` picks tiles by their numbers. A `varying` count could be any, so it gets two sizes.
     """
 
-    def numbers(end: Index, first: int = 0) -> Iterator[Index]:
+    def numbers(end: Index, first: Index) -> Iterator[Index]:
         if wanted is None:
             return loop(end, first)
         return loop(wanted.end.at_most(end), wanted.first.at_least(first))
 
+    total = ceil_div(typical(count.high), size)
     if _has_two_sizes(count, size):
-        total = ceil_div(count.constant, size)
         small, large_count = divmod(count.constant, total)
-        for number in numbers(Index.of(large_count)):
+        for number in numbers(Index.of(large_count), Index()):
             yield number * (small + 1), small + 1, (number, total)
-        for number in numbers(Index.of(total), large_count):
+        for number in numbers(Index.of(total), Index.of(large_count)):
             yield number * small + large_count, small, (number, total)
         return
-    total = ceil_div(typical(count.high), size)
-    for number, start, pixels in overlapping_tiles(count, size, numbers):
-        yield start, pixels, (number, total)
+    for tile in _cover(count, size, varying).tiles(numbers):
+        yield tile.start, tile.size, (tile.number, total)
 
 
-def pixels_before(count: Index, size: int, number: Index) -> Index:
+def pixels_before(count: Index, size: int, number: Index, *, varying: bool = False) -> Index:
     """How many pixels the tiles of `pixel_tiles` before this one cover."""
     if not _has_two_sizes(count, size):
-        return (number * size).at_most(count)
+        return _cover(count, size, varying).before(number)
     small, large_count = divmod(count.constant, ceil_div(count.constant, size))
     return (number * small + number.at_most(large_count)).at_most(count)
+
+
+def _cover(count: Index, size: int, varying: bool) -> Cover:
+    return Cover(count, size, size - 1 if varying and size > 1 else size)
 
 
 def _has_two_sizes(count: Index, size: int) -> bool:

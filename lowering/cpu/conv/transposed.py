@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from convoy.dialect.extent import varies
 from convoy.dialect.types import I16, ceil_div
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
@@ -90,12 +91,12 @@ class _TransposedStage(Stage):
         return first, first + self.rows_held
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
-        g = self.geometry
+        g, count = self.geometry, Index.of(self.phase_width)
         for sweep in self.filters.sweeps(shares):
             largest = tile_size(self.phase_width, most_pixels(self.dot, sweep.vectors, self.pixels))
             for channels in sweep:
                 for offset in loop(g.columns.stride):
-                    for start, size, _ in pixel_tiles(Index.of(self.phase_width), largest):
+                    for start, size, _ in pixel_tiles(count, largest, varying=varies(g.width)):
                         columns = [(start + at) * g.columns.stride + offset for at in range(size)]
                         self._tile(image, channels, step, columns, sink)
 

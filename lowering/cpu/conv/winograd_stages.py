@@ -18,7 +18,6 @@ from convoy.lowering.cpu.conv.tile import (
     pixel_tiles,
     pixels_before,
     staggered,
-    tile_size,
 )
 from convoy.lowering.cpu.conv.toom_cook import (
     TiledAxis,
@@ -102,8 +101,6 @@ class _Tiled(Stage):
 
     def _cut(self, pixels: int, **order: bool) -> None:
         self.pixels = min(pixels, self.block)
-        if varies(self.tiles):
-            self.pixels = tile_size(self.tiles, self.pixels)
         most, fewest = (ceil_div(n, self.pixels) for n in (self.block, self.blocking.last_block))
         self.strips = Strips(self.steps - 1, most, fewest, **order)
 
@@ -123,14 +120,15 @@ class _Tiled(Stage):
 
     def _covered(self, step: Index) -> Index:
         """A short last block is made up to one whole register tile with stale inputs."""
-        return self._count(step).at_least(self.pixels)
+        return self._count(step).at_least(self.pixels - varies(self.tiles))
 
     def _tiles_in(self, step: Index, strips: Span | None) -> Span:
         count = self._count(step)
         if strips is None:
             return Span(Index(), count)
         ends = (
-            pixels_before(self._covered(step), self.pixels, n) for n in (strips.first, strips.end)
+            pixels_before(self._covered(step), self.pixels, n, varying=varies(self.tiles))
+            for n in (strips.first, strips.end)
         )
         return Span(*(each.at_most(count) for each in ends))
 
@@ -273,7 +271,9 @@ class ProductStage(_Tiled):
             ahead = skipped.at_most((number + 2 - panels.end).at_least(0) * self.panels) + 1
             weights = opaque(self.weights.at(group, position, number, 0))
             panel = Panel(dot, weights, self.vectors, steps, lookahead=ahead, spare=spare)
-            for start, size, turn in pixel_tiles(count, self.pixels, strips):
+            for start, size, turn in pixel_tiles(
+                count, self.pixels, strips, varying=varies(self.tiles)
+            ):
                 first = opaque(inputs.at(position, start, 0))
                 readers = [(first + at * self.geometry.in_channels).load for at in range(size)]
                 zeros = [constant(0, dot.total, dot.lanes)] * (

@@ -11,7 +11,8 @@ from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.cpu.nests.plan import Plan
 from convoy.lowering.cpu.nests.space import Axis
 from convoy.lowering.cpu.nests.tiling import MAX_UNROLLED_TAPS, spread_over_lanes
-from convoy.lowering.emit.control import accumulate, loop, only_if, overlapping_tiles
+from convoy.lowering.emit.control import accumulate, loop, only_if
+from convoy.lowering.emit.cover import Cover
 from convoy.lowering.emit.formula import Coordinates, Formula, Reduction, Totals
 from convoy.lowering.emit.index import Index, all_of, unravel, vector_at
 from convoy.lowering.emit.lanes import fold_lanes, joined
@@ -52,10 +53,10 @@ def _tiles_along(plan: Plan, axis: Axis, chunk: Index) -> Iterator[tuple[Index, 
     first = Index() if length == plan.tile_count(axis) else chunk * length
     end = first + length
     if varies(axis.extent):
-        tiles_in = overlapping_tiles(
-            axis.extent, step, lambda count: loop(end.at_most(count), first)
+        tiles_in = Cover(Index.of(axis.extent), step, step).tiles(
+            lambda count, _: loop(end.at_most(count), first)
         )
-        yield from (tile[1:] for tile in tiles_in)
+        yield from ((tile.start, tile.size) for tile in tiles_in)
         return
     for tiles, size in plan.tiling.segments(axis, step):
         if len(tiles) > 1:

@@ -1,0 +1,64 @@
+"""Tiles of fixed sizes for a count that is known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from convoy.lowering.emit.control import loop, negated, only_if
+from convoy.lowering.emit.index import Index
+
+Numbers: TypeAlias = Callable[[Index, Index], Iterator[Index]]
+"""Like `loop`, but it may leave out the tiles that are somebody else's."""
+
+
+class Tile(NamedTuple):
+    number: Index
+    start: Index
+    size: int
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Large tiles and then small ones, for work that may be done twice.
+
+    The last tile steps back if it must, so that there are no further sizes to compile. Only a count
+    below the small size goes one element at a time, as tile 0.
+    """
+
+    count: Index
+    large: int
+    small: int
+
+    @property
+    def _large_tiles(self) -> Index:
+        """The fewest that leave no more tiles in all than if each were large."""
+        count, extra = self.count, self.large - self.small
+        if not extra:
+            return Index()
+        lacking = (count - (count + (self.large - 1)) // self.large * self.small).at_least(0)
+        return ((lacking + (extra - 1)) // extra).at_most(count // self.large)
+
+    def before(self, number: Index) -> Index:
+        """How much the tiles before this one cover."""
+        extra = number.at_most(self._large_tiles) * (self.large - self.small)
+        return (number * self.small + extra).at_most(self.count)
+
+    def tiles(self, numbers: Numbers = loop) -> Iterator[Tile]:
+        count, small, is_short = self.count, self.small, self.count.below(self.small)
+
+        def inside(start: Index, size: int) -> Index:
+            return Index.from_value(start.value(), 0, count.high - size)
+
+        for _ in only_if(negated(is_short)):
+            first = self._large_tiles
+            for number in numbers(first, Index()):
+                yield Tile(number, inside(number * self.large, self.large), self.large)
+            extra = first * (self.large - small)
+            for number in numbers((count - extra + (small - 1)) // small, first):
+                start = (number * small + extra).at_most(count - small)
+                yield Tile(number, start if is_short is False else inside(start, small), small)
+        for _ in only_if(is_short):
+            for number in numbers(Index.of(1), Index()):
+                yield from (Tile(number, each, 1) for each in loop(count))
