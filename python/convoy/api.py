@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import varies
 from convoy.dialect.level import Level
 from convoy.importers import Source, import_model, naming_file, plain_source
 from convoy.lowering import memo
@@ -225,7 +226,9 @@ def stage_of(
     with _naming_the_file(graph):
         if graph.level > _LEVEL_OF_STAGE[stage]:
             raise ConvoyError(f"it is lowered past the stage {stage!r} already")
-        if stage == "linalg" and not (graph.level or _has_later_passes(options)):
+        with graph:  # Only Convoy can read the formulas of sizes that vary.
+            is_fixed = not any(varies(*port.type.shape) for port in graph.inputs)
+        if stage == "linalg" and is_fixed and not (graph.level or _has_later_passes(options)):
             return portable_text(graph)
     lower(graph, options, _LEVEL_OF_STAGE[stage])
     return graph

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from convoy.api import compile_graph
+from convoy.devices import open_device
 from convoy.dialect import ops
 from convoy.dialect.expr import Expr
 from convoy.dialect.extent import Symbol, minimum
@@ -16,8 +17,10 @@ from convoy.dialect.interpreter import interpret
 from convoy.dialect.layout import NCHW
 from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import F32, I8, I32, U8, TensorType, shape_of
+from convoy.lowering.target import host_arch, resolve_target
 from convoy.options import Options
-from support.layers import HWIO, NHWC, ConvCase, every_algorithm
+from support.emulation import needs_qemu
+from support.layers import HWIO, NHWC, TOLERANCES, ConvCase, every_algorithm
 
 
 def numbers(rng, shape, dtype):
@@ -55,9 +58,13 @@ class Network:
         ).build()
 
 
-def check(build, *symbols, draws=5):
+def check(build, *symbols, draws=5, target="host", precision="f32"):
     """At both ends of the ranges, at the typical shape and at some others. Returns the steps."""
-    model = compile_graph(Network(build, *(e.extent for e in symbols)).graph, Options(threads=3))
+    options = Options(threads=3, target=target, precision=precision)
+    model = compile_graph(Network(build, *(e.extent for e in symbols)).graph, options)
+    is_foreign = options.resolved_target.arch != host_arch()
+    if is_foreign:
+        needs_qemu(options.resolved_target.arch)
     chooser, rng = random.Random(0), np.random.default_rng(1)
     points = [*zip(*(each.samples for each in symbols), strict=True)]
     points += [[chooser.randint(e.low, e.high) for e in symbols] for _ in range(draws)]
@@ -66,9 +73,11 @@ def check(build, *symbols, draws=5):
         graph = Network(build, *point).graph
         with graph:
             feeds = {e.name: numbers(rng, e.type.shape, e.type.dtype) for e in graph.inputs}
-        actual = model.run(feeds)
+        with open_device(model, simulate=is_foreign) as device:
+            actual = device.run(feeds)
         for name, expected in interpret(graph, feeds).items():
-            tolerance = 3e-5 * max(np.abs(expected).max(), 1) if expected.dtype == F32 else 0
+            share = TOLERANCES[precision] if expected.dtype == F32 else 0
+            tolerance = share * max(np.abs(expected).max(), 1)
             place = f"{name} at {point}"
             assert actual[name].shape == expected.shape, place
             np.testing.assert_allclose(actual[name], expected, 0, tolerance, err_msg=place)
@@ -110,6 +119,35 @@ def test_every_algorithm(dtype):
     taken = [each.split()[0] for each in steps if not each.endswith("(inputs)")]
     assert taken == [each.schedule["algorithm"] for each in cases]
     assert dtype != F32 or len(steps) > len(taken)
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "dtype", "algorithm"),
+    [
+        ("armv7", "f32", F32, "direct"),
+        ("cortex-a76", "f16", F32, "direct"),
+        ("neoverse-v1", "f32", I8, "direct"),
+        ("haswell", "f32", U8, "paired"),
+    ],
+)
+def test_the_tiles_of_other_cpus(target, precision, dtype, algorithm):
+    if (
+        target == "haswell"
+        and host_arch() == "x86_64"
+        and "avx2" not in resolve_target("host").features
+    ):
+        pytest.skip("this CPU cannot run the code for haswell")
+    window = POINTWISE if algorithm == "paired" else {}
+    cases = [
+        scheduled(algorithm, dtype=dtype, **window),
+        scheduled("depthwise", dtype=dtype, **DEPTHWISE),
+    ]
+
+    def build(net, n, h, w):
+        return [net.conv(e, net.input(n, h, w, e.groups * e.inputs, dtype=dtype)) for e in cases]
+
+    steps = check(build, *image_sizes(largest=20), draws=2, target=target, precision=precision)
+    assert [each.split()[0] for each in steps] == [algorithm, "depthwise"]
 
 
 def test_chains_pools_and_a_first_layer_that_reads_planes():

@@ -65,6 +65,20 @@ def test_the_file_after_each_pass_compiles_to_the_same_library(tmp_path, network
         assert library_of(convoy.compile(path)) == library_of(direct), name
 
 
+def test_a_file_with_sizes_that_vary_compiles_to_the_same_library(tmp_path):
+    net = Net()
+    x = net.Conv(net.input("x", (1, 8, 6, 6)), net.random(8, 8, 3, 3), strides=[2, 2])
+    source, path = net.model(net.Softmax(net.Relu(x), axis=2)), tmp_path / "net.mlir"
+    options = {"input_shapes": {"x": (range(1, 3), 8, range(3, 40), range(4, 40, 2))}}
+    direct = library_of(convoy.compile(source, **options))
+    storage.save_graph(optimized_graph(source, Options(**options)), path)
+    for name in CPU:
+        graph = import_model(path)
+        Pipeline([f"convoy-{name}"]).run(graph)
+        storage.save_graph(graph, path)
+        assert library_of(convoy.compile(path)) == direct, name
+
+
 @pytest.mark.parametrize(
     "options", [{"layout": "NCHW8c"}, {"io_layout": "NHWC", "weight_layout": "OHWI"}]
 )
