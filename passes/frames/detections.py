@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from mlir import ir
 
@@ -41,24 +43,32 @@ def decode_detections(graph: Graph, detections: Detections) -> None:
     Each box takes its best class, and NMS runs within each class. Boxes are corners in the pixels
     of the frame, if the pass `frame` has run, and else in those of the model's input.
     """
-    function, spans = graph.main, _spans(graph)
+    function, spans = graph.main, _spans(graph, detections)
+    area = math.prod(span.room for span in spans) if spans else math.inf
     with function.at_end(), ir.Location.name("detections"):
-        boxes, scores = candidates_of(function.outputs, detections.head)
+        boxes, scores = candidates_of(function.outputs, detections.head, area)
         form = detections.box or ("xyxy" if isinstance(detections.head, tuple) else "cxcywh")
         corners, scores = _corners(boxes, form), _best_class(scores, detections.background)
         columns, count = _select(corners, scores, detections)
-        columns["boxes"] = _in_frame(columns["boxes"], *spans, detections.normalized)
+        if spans:
+            columns["boxes"] = _in_frame(columns["boxes"], *spans, detections.normalized)
         ports = [Port(n, _filled(v, count, 0), bounded_axis=0) for n, v in columns.items()]
     function.set_outputs(ports + [Port(f"{name}.count", count, count_of=name) for name in columns])
     graph.record(detections=str(detections))
 
 
-def _spans(graph: Graph) -> tuple[Span, Span]:
+def _spans(graph: Graph, detections: Detections) -> tuple[Span, Span] | None:
+    """None for a model that takes no picture, such as a head on its own."""
     if text := graph.setting("frame", ""):
         frame = Frame.parse(text)
         size = graph.setting("fitted_width", 1), graph.setting("fitted_height", 1)
         return fitted((frame.width, frame.height), size, frame.fit)
-    size = ImageInput.find(graph).size
+    try:
+        size = ImageInput.find(graph).size
+    except ConvoyError:
+        if detections.normalized:
+            raise
+        return None
     return fitted(size, size, "stretch")
 
 

@@ -32,7 +32,7 @@ def read_frame(graph: Graph, frame: Frame) -> None:
         raise ConvoyError("it must come before detections, whose boxes are in the frame's pixels")
     function, image = graph.main, ImageInput.find(graph, frame.input)
     ports, old = function.inputs, image.port.value
-    tensor = TensorType.of((image.batch,) * (image.batch > 1) + frame.shape, U8)
+    tensor = TensorType.of((image.batch,) * (image.batch != 1) + frame.shape, U8)
     number = [port.value for port in ports].index(old)
     # The ops are built on the argument in its new type, so its readers are noted first.
     readers = [(use.owner, use.operand_number) for use in old.uses]

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from convoy.dialect.composites import reshape, slice_axis, transpose, with_rank
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.ops import elementwise
 from convoy.dialect.types import F32, Value, shape_of
 from convoy.passes.frames.options import Head
 
 _SWAP = (0, 2, 1)
+_PIXELS_A_BOX = 64  # At most, since the finest level of a YOLO has a stride of 8.
 
 
 class Candidates(NamedTuple):
@@ -22,9 +24,12 @@ class Candidates(NamedTuple):
     """`[images, classes, boxes]`"""
 
 
-def candidates_of(outputs: Sequence[Port], head: Head) -> Candidates:
+def candidates_of(outputs: Sequence[Port], head: Head, area: float) -> Candidates:
+    """`area` is the number of pixels in the model's input."""
     if any(port.bounded_axis is not None for port in outputs):
         raise ConvoyError("the model has its own NMS; end it before that with the option outputs")
+    if any(varies(*port.type.shape) for port in outputs):
+        raise ConvoyError("the model's outputs need one fixed shape, not a range")
     listed = ", ".join(f"{port.name!r} {list(port.type.shape)}" for port in outputs)
     if isinstance(head, tuple):
         ports = {port.name: port for port in outputs}
@@ -35,7 +40,7 @@ def candidates_of(outputs: Sequence[Port], head: Head) -> Candidates:
     tables = [port for port in outputs if port.type.rank != 5]
     if len(tables) != 1 or tables[0].type.rank != 3:
         raise ConvoyError(f"a {head} head is one output with three axes, but there are {listed}")
-    return _of_yolo(tables[0], head)
+    return _of_yolo(tables[0], head, area / _PIXELS_A_BOX)
 
 
 def _floats(port: Port) -> Value:
@@ -44,17 +49,17 @@ def _floats(port: Port) -> Value:
     return port.value if port.type.dtype == F32 else elementwise("to_f32(x0)", port.value)
 
 
-def _of_yolo(port: Port, head: str) -> Candidates:
+def _of_yolo(port: Port, head: str, usual_count: float) -> Candidates:
     """The two families order their axes differently, which shows up a head of the wrong name."""
     has_objectness = head == "yolov5"
     table = transpose(_floats(port), _SWAP) if has_objectness else _floats(port)
     (_, numbers, count), first = shape_of(table), 4 + has_objectness
-    if not first < numbers <= count:
+    if numbers <= first or count < min(numbers, usual_count):
         expected = "boxes, 5 + classes" if has_objectness else "4 + classes, boxes"
         other = "yolov8" if has_objectness else "yolov5"
         raise ConvoyError(
             f"output {port.name!r} is {list(port.type.shape)}, but a {head} head is "
-            f"[images, {expected}]" + f"; is it a {other} head?" * (numbers > count)
+            f"[images, {expected}]" + f"; is it a {other} head?" * (numbers >= usual_count)
         )
     scores = slice_axis(table, 1, first, numbers - first)
     if has_objectness:

@@ -34,8 +34,8 @@ class ImageInput:
                 "it needs an input with 1 or 3 channels, in NCHW, NHWC, CHW or HWC; "
                 f"the inputs are {listed}"
             )
-        if varies(*(image := found[0]).tensor.shape):
-            raise ConvoyError(f"input {image.port.name!r} needs one fixed shape, not a range")
+        if varies(*(image := found[0]).size):
+            raise ConvoyError(f"input {image.port.name!r} needs one width and height, not a range")
         return image
 
     def _extent(self, letter: str) -> int:
@@ -56,7 +56,7 @@ class ImageInput:
 
 def _as_image(port: Port) -> ImageInput | None:
     """The convolutions that it reaches tell its layout, or else the place of its channels does."""
-    if port.type.rank not in (3, 4) or not port.type.size or port.type.dtype == BOOL:
+    if port.type.rank not in (3, 4) or 0 in port.type.shape or port.type.dtype == BOOL:
         return None
     layouts = sorted(("NCHW", "NHWC"), key=lambda each: each != str(port.layout))
     images = (ImageInput(port, port.type, letters) for letters in layouts)

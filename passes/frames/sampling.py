@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convoy.dialect.composites import along
+from convoy.dialect.composites import along, slice_axis
 from convoy.dialect.ops import Gather, constant, elementwise
 from convoy.dialect.types import F32, I32, Array, Value
 from convoy.passes.frames.geometry import Span
@@ -53,6 +53,11 @@ def resized(data: Value, frame: Frame, x: Span, y: Span, channels: str) -> Value
     `channels` is "rgb", "bgr", or "y" for grey. A grey frame always gives one channel.
     """
     across, down = _Taps.of(x), _Taps.of(y)
+    # Irregular rows are copied, so they leave out what a crop hides. Pairs of pixels stay whole.
+    size, first = FORMATS[frame.format].pixel_bytes, int(across.places.min()) & ~1
+    end = min((int(across.places.max()) | 1) + 1, frame.width)
+    data = slice_axis(data, 2, first * size, (end - first) * size)
+    across = across._replace(places=across.places - first)
 
     def row(places: Array) -> Value:
         return across.blend(_ACROSS, 2, _pixels_of(data, frame, places, channels))

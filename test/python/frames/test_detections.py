@@ -106,6 +106,24 @@ def test_background_one_class_and_limits():
     assert_close(found.values(), opencv_nms(corners, scores[:, :1]))
 
 
+def test_more_classes_than_boxes():
+    corners, scores = candidates()
+    scores = np.pad(scores, [(0, 0), (100, 0)])
+    found = decoded(giving(table=np.hstack([centred(corners), scores]).T[None]))
+    assert_close(found.values(), opencv_nms(corners, scores))
+
+
+def test_a_head_on_its_own():
+    net, (corners, scores) = Net(), candidates()
+    net.input("boxes", corners)
+    net.input("scores", scores)
+    model = net.model(net.Mul("boxes", 9.0, name="b"), net.Identity("scores", name="s"))
+    found = convoy.compile(model, detections="head=b_0,s_0").run(net.feeds)
+    assert_close(found.values(), opencv_nms(corners * 9, scores))
+    with pytest.raises(ConvoyError, match="needs an input with 1 or 3 channels"):
+        convoy.compile(model, detections="head=b_0,s_0 normalized")
+
+
 def test_the_compiles_max_detections():
     model = convoy.compile(small_yolo(), detections=Detections(), max_detections=7)
     assert [each.shape for each in model.signature.outputs] == [(7, 4), (7,), (7,)]

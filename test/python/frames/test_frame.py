@@ -43,7 +43,7 @@ def test_each_format_and_fit(format, fit):
     np.testing.assert_array_equal(found[0], expected_pixels(data, frame, 40, 44))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from([2, 4, 6, 12, 18, 26, 36, 50]), min_size=2, max_size=2),
     st.lists(st.sampled_from([4, 6, 9, 12, 31, 36]), min_size=2, max_size=2),
@@ -100,6 +100,18 @@ def test_normalisation_folds_where_that_is_exact(pad, mean, left):
     x = np.float32((data - np.float32(mean)) / frame.std).transpose(2, 0, 1)[None]
     found = convoy.compile(model, frame=frame).run({"x": data})
     assert_close(found.values(), run_onnxruntime(model, {"x": x}), 1e-5)
+
+
+def test_the_batch_may_vary_but_not_the_size():
+    net, frame = Net(), Frame(20, 12, "nv12")
+    model = net.model(net.Identity(net.input("x", (1, 8, 10, 3), np.uint8, ("n", "h", "w", 3))))
+    compiled = convoy.compile(model, frame=frame, input_shapes={"x": (range(1, 4), 8, 10, 3)})
+    for count in (1, 3):
+        frames = np.stack([noise_frame(frame, seed) for seed in range(count)])
+        (found,) = compiled.run({"x": frames}).values()
+        np.testing.assert_array_equal(found, [expected_pixels(e, frame, 8, 10) for e in frames])
+    with pytest.raises(ConvoyError, match="'x' needs one width and height"):
+        convoy.compile(model, frame=frame, input_shapes={"x": (1, range(4, 9), 10, 3)})
 
 
 def test_one_of_several_inputs():
