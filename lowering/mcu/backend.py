@@ -9,7 +9,9 @@ from convoy.dialect.op import Op
 from convoy.dialect.types import Value
 from convoy.lowering.cpu.backend import CpuBackend
 from convoy.lowering.cpu.chain.grouping import inlined_on_cpu
+from convoy.lowering.cpu.chain.kernel import emit_chain
 from convoy.lowering.cpu.chain.link import chain_ending_in
+from convoy.lowering.cpu.chain.ring import Ring
 from convoy.lowering.cpu.module import CpuModule
 from convoy.lowering.kernels.reader.nodes import Node
 from convoy.lowering.mcu.chains import smallest_chains
@@ -18,11 +20,13 @@ from convoy.lowering.mcu.depthwise import Depthwise
 from convoy.lowering.mcu.in_place import overwritable
 from convoy.lowering.mcu.module import ALIGNMENT, McuModule
 from convoy.lowering.mcu.requantize import cheapen_requantization
+from convoy.lowering.mcu.skewed_ring import SkewedRing
+from convoy.lowering.mcu.windows import Windows, WindowsStage
 from convoy.lowering.schedule.choice import Candidate
 
 
 class McuBackend(CpuBackend):
-    algorithms = (Direct, Im2col, Depthwise)
+    algorithms = (Direct, Im2col, Depthwise, Windows)
     alignment = ALIGNMENT
     module_type = McuModule
 
@@ -35,8 +39,10 @@ class McuBackend(CpuBackend):
 
     def emit_layer(self, module: CpuModule, node: Node) -> bool:
         assert isinstance(module, McuModule)
-        if not super().emit_layer(module, node):
+        if not (links := chain_ending_in(node, module.network, module.chosen)):
             return False
-        links = chain_ending_in(node, module.network, module.chosen)
+        emit_chain(
+            module, links, lambda each: SkewedRing if isinstance(each, WindowsStage) else Ring
+        )
         module.allow_overwriting(module.placement[node], overwritable(module.placement, links))
         return True

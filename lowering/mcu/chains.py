@@ -21,18 +21,20 @@ def smallest_chains(layers: Iterable[Staged]) -> Iterator[Sequence[Staged]]:
 
 
 def _cut(run: Sequence[Staged]) -> list[Sequence[Staged]]:
-    """Of the cuts with the lowest peak, the one with most kernels: equal ones share their code."""
+    """Of the cuts with the lowest peak, the one that copies least into rings."""
     spans = [(a, b) for b in range(1, len(run) + 1) for a in range(max(b - _MAX_LAYERS, 0), b)]
     needs = {(a, b): _bytes_in_use(run[a:b]) for a, b in spans}
     peaks = {0: 0}
     for (a, b), need in needs.items():
         peak = max(peaks[a], need)
         peaks[b] = min(peaks.get(b, peak), peak)
-    cuts: dict[int, list[Sequence[Staged]]] = {0: []}
+    best: dict[int, tuple[int, list[Sequence[Staged]]]] = {0: (0, [])}
     for (a, b), need in needs.items():
-        if a in cuts and need <= peaks[len(run)] and len(cuts[a]) >= len(cuts.get(b, ())):
-            cuts[b] = [*cuts[a], run[a:b]]
-    return cuts[len(run)]
+        if a in best and need <= peaks[len(run)]:
+            copied = best[a][0] + _copies_its_input(run[a]) * type_of(run[a].input).nbytes
+            if b not in best or copied <= best[b][0]:  # Short kernels can share their code.
+                best[b] = copied, [*best[a][1], run[a:b]]
+    return best[len(run)][1]
 
 
 def _bytes_in_use(chain: Sequence[Staged]) -> int:

@@ -28,7 +28,7 @@ Pixel = tuple[Index, Index]
 
 # All in instructions.
 _LONGEST_TILE = 200  # Of its loops' code. Flash is scarce too.
-_TRIP, _PANEL, _TILE, _ROW = 3, 6, 10, 40
+_TRIP, _PANEL, _TILE, _ROW = 6, 8, 10, 40
 _FINISHING = 7  # For a register of results.
 _CODE_WEIGHT = 20  # What an instruction's place in flash must save.
 
@@ -57,9 +57,7 @@ class Direct(McuAlgorithm):
 
     @property
     def stored(self) -> DType:
-        """The type of the rows that it reads. Wider ones would cost memory."""
-        source, operand = self.workload.input_dtype, self.dot.operand
-        return operand if operand.itemsize == source.itemsize else source
+        return self.dot.stored(self.workload.input_dtype)
 
     def applies(self) -> bool:
         return not self.workload.transposed and self.stored == self.dot.operand
@@ -103,7 +101,9 @@ class Direct(McuAlgorithm):
         ):
             return math.inf
         per_band, code = 0.0, 0.0
-        for tile_count, pixels in _parts(band * g.out_width, knobs["pixels"]):
+        for tile_count, pixels in _parts(
+            count := band * g.out_width, even_size(count, knobs["pixels"])
+        ):
             per_band += tile_count * (_TILE + self._preparing(pixels, band))
             for panels, vectors in _parts(ceil_div(g.group_outputs, dot.lanes), knobs["vectors"]):
                 step = dot.instructions(pixels, vectors)
@@ -163,6 +163,11 @@ class Im2col(Direct):
         return _Im2colStage(self, kernel, parameters, knobs)
 
 
+def even_size(count: int, largest: int) -> int:
+    """The smallest tile that takes no more tiles than the largest."""
+    return ceil_div(count, ceil_div(count, largest))
+
+
 def _parts(extent: int, size: int) -> list[tuple[int, int]]:
     """How many tiles there are of each size."""
     return [each for each in ((extent // size, size), (1, extent % size)) if all(each)]
@@ -174,17 +179,13 @@ class _DirectStage(Stage):
     ) -> None:
         g = self.geometry = algorithm.geometry
         dot = self.dot = replace(algorithm.dot, steps_in_a_trip=knobs["unroll"])
-        self.band, self.pixels = algorithm.band(knobs), knobs["pixels"]
+        self.band = algorithm.band(knobs)
+        self.pixels = even_size(self.band * g.out_width, knobs["pixels"])
         self.steps, self.rows_held = g.out_height // self.band, g.rows.reach(self.band)
         self.run_taps, self.lanes = algorithm.run_taps, algorithm.finished_lanes
         self.unrolls_runs = algorithm.unrolls_runs(knobs)
-        source, stored, zero = (
-            algorithm.workload.input_dtype,
-            algorithm.stored,
-            parameters.zero_point,
-        )
-        shift = 0 if stored == source else dot.shift(source, zero)
-        self.feed = padded_feed(g, stored, zero, shift, dense=algorithm.copies_its_input(knobs))
+        source, copies = algorithm.workload.input_dtype, algorithm.copies_its_input(knobs)
+        self.feed = padded_feed(g, dot, source, parameters.zero_point, dense=copies)
         weights = parameters.weights.reshape(*algorithm.runs, g.out_channels)[:, self.order()]
         panels = {"vectors": knobs["vectors"], "panels": g.group_outputs}
         bias = parameters.bias_for(self.feed.fill)
@@ -251,8 +252,7 @@ class _Im2colStage(_DirectStage):
     ) -> None:
         self.layout = algorithm.layout
         super().__init__(algorithm, kernel, parameters, knobs)
-        pixels = min(self.pixels, self.band * self.geometry.out_width)
-        self.patches = Patches(kernel, self.layout, pixels)
+        self.patches = Patches(kernel, self.layout, self.pixels)
 
     def order(self) -> list[int]:
         return self.layout.order()
@@ -261,5 +261,4 @@ class _Im2colStage(_DirectStage):
         self.patches.fill([functools.partial(self.read, image, group, each) for each in pixels])
 
     def multiply(self, image: Tensor, channels: Channels, pixels: Sequence[Pixel]) -> list[Val]:
-        readers = [functools.partial(self.patches.read, each) for each in range(len(pixels))]
-        return channels.panel.multiply(channels.start(len(pixels)), readers)
+        return self.patches.multiply(channels.panel, channels.start(len(pixels)), len(pixels))

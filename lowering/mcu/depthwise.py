@@ -51,7 +51,8 @@ class Depthwise(McuAlgorithm):
             return math.inf
         count = ceil_div(g.out_width, knobs["pixels"])
         loads = count * (2 * columns.size + 3) + g.out_width * columns.stride
-        row = g.rows.size * (loads + g.out_width * columns.size)
+        multiplies = 2 if self.lanes > 1 and self.workload.is_integer else 1
+        row = g.rows.size * (loads + g.out_width * columns.size * multiplies) + 9 * g.out_width
         code = 20 * 20 * (g.out_width % knobs["pixels"])
         return float(g.out_height * ceil_div(g.out_channels, self.lanes) * row + code)
 
@@ -67,7 +68,7 @@ class _DepthwiseStage(Stage):
         workload = algorithm.workload
         self.lanes, self.pixels = algorithm.lanes, pixels
         self.steps, self.rows_held = g.out_height, g.rows.span
-        self.feed = padded_feed(g, workload.input_dtype, parameters.zero_point, 0, dense=True)
+        self.feed = padded_feed(g, None, workload.input_dtype, parameters.zero_point, dense=True)
         self.total = I32 if workload.is_integer else F32
         padded = np.pad(
             parameters.weights[:, :, 0], [(0, 0)] * 2 + [(0, -g.out_channels % self.lanes)]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from convoy.dialect.types import I8, Array, ceil_div, is_float
-from convoy.lowering.cpu.instructions import Dot
+from convoy.dialect.types import I8, Array, DType, ceil_div, is_float
+from convoy.lowering.cpu.instructions import Dot, split_bytes
 from convoy.lowering.emit.index import Index, vector_at
-from convoy.lowering.emit.value import Val
+from convoy.lowering.emit.value import Val, from_lanes
 
-SPLIT_ORDER = (0, 2, 1, 3)
+_SPLIT_ORDER = (0, 2, 1, 3)
 """In which `split_bytes` gives four bytes."""
 
 _CORE_REGISTERS = 14
 _EVEN_REGISTERS = 8  # Helium sums only into these.
-_FOR_THE_LOOP = 3  # Two pointers and a count.
+_FOR_THE_LOOP = 4  # Two pointers, where one of them ends, and one to load ahead into.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class McuDot(Dot):
             return sums + vectors + (not self.has_helium) <= self.target.vector_registers
         if self.has_helium:
             return sums <= _EVEN_REGISTERS
-        return sums + 2 * min(pixels, vectors) + 2 + _FOR_THE_LOOP <= _CORE_REGISTERS + 1
+        return sums + 2 * min(pixels, vectors) + 2 + _FOR_THE_LOOP <= _CORE_REGISTERS
 
     def instructions(self, pixels: int, vectors: int) -> int:
         """For one step of a tile."""
@@ -61,6 +61,23 @@ class McuDot(Dot):
         inputs = read(vector_at(step * self.depth, self.depth))
         return inputs.splat(self.lanes * self.depth)
 
+    def stored(self, source: DType) -> DType:
+        """The type to keep rows of inputs in. Wider ones would cost memory."""
+        return self.operand if self.operand.itemsize == source.itemsize else source
+
+    def splits(self, stored: DType, count: int) -> bool:
+        """Whether so many inputs are a word of bytes, which `split_bytes` widens."""
+        return not self.has_helium and count == len(_SPLIT_ORDER) and stored.itemsize == 1
+
+    def widened(self, inputs: Val) -> Val:
+        """As operands, in the `widening_order`."""
+        if self.splits(inputs.dtype, inputs.lanes):
+            return from_lanes(split_bytes(inputs)).bits_as(self.operand)
+        return inputs.to(self.operand)
+
+    def widening_order(self, stored: DType, count: int) -> Sequence[int]:
+        return _SPLIT_ORDER if self.splits(stored, count) else range(count)
+
     def pack(self, weights: Array, vectors: int) -> Array:
         panels = super().pack(weights, vectors)
-        return panels[..., SPLIT_ORDER] if self.splits_weights else panels
+        return panels[..., _SPLIT_ORDER] if self.splits_weights else panels

@@ -11,13 +11,13 @@ from convoy.dialect.expr import Arg, Call, Const, Expr
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import DType, Shape
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
-from convoy.lowering.emit import scope
 from convoy.lowering.emit.expressions import QUANTIZED, quantized
-from convoy.lowering.emit.index import Condition, IndexLike
+from convoy.lowering.emit.index import Condition
 from convoy.lowering.emit.memory import Pointer, Tensor
 from convoy.lowering.emit.value import Val, intrinsic, unified
 from convoy.lowering.kernels.reader.network import Network
 from convoy.lowering.kernels.reader.nodes import Node
+from convoy.lowering.mcu.pointers import ByWords, ToWeights
 from convoy.lowering.memory.views import Buffer, Space, View
 from convoy.lowering.schedule.choice import Candidate
 from convoy.lowering.target import CpuTarget
@@ -26,31 +26,27 @@ ALIGNMENT = 8
 """Of buffers and scratch, which lets one instruction load two words."""
 
 
-class _ToWeights(Pointer):
-    """LLVM cannot know that stores leave the weights alone, and would load them again."""
-
-    def load(self, offset: IndexLike = 0, *, alignment: int | None = None) -> Val:
-        key = "weight", self.base, self.dtype, self.offset + offset
-        plain = Pointer(self.base, self.dtype, self.offset, self.base_alignment)
-        return scope.once(key, lambda: plain.load(offset, alignment=alignment))
-
-
 class McuKernel(CpuKernel):
     scratch_alignment = ALIGNMENT
 
     def tensor(self, view: View) -> Tensor:
         found, space = super().tensor(view), view.buffer.space
-        if view in self.kept or space not in (Space.ARENA, Space.WEIGHTS):
+        if view in self.kept:
             return found
-        kind = _ToWeights if space is Space.WEIGHTS else Pointer
-        alignment = math.gcd(ALIGNMENT, view.byte_offset)
-        return replace(
-            found, pointer=kind(found.pointer.base, view.dtype, base_alignment=alignment)
-        )
+        is_ours = space in (Space.ARENA, Space.WEIGHTS)
+        alignment = math.gcd(ALIGNMENT, view.byte_offset) if is_ours else view.dtype.itemsize
+        return self._with_pointer(found, alignment, ToWeights if space is Space.WEIGHTS else None)
 
     def scratch(self, shape: Shape, dtype: DType) -> Tensor:
-        found = super().scratch(shape, dtype)
-        return replace(found, pointer=replace(found.pointer, base_alignment=ALIGNMENT))
+        return self._with_pointer(super().scratch(shape, dtype), ALIGNMENT)
+
+    def _with_pointer(
+        self, tensor: Tensor, alignment: int, kind: type[Pointer] | None = None
+    ) -> Tensor:
+        kind = kind or (ByWords if self.target.integer_dot == "smlad" else Pointer)
+        return replace(
+            tensor, pointer=kind(tensor.pointer.base, tensor.dtype, base_alignment=alignment)
+        )
 
     def apply(self, expr: Expr, arguments: Sequence[Val]) -> Val | None:
         """Since Armv8 a clamp is two instructions, and turns NaN into its lower bound."""

@@ -6,17 +6,20 @@ order at compile time.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convoy.dialect.types import DType, ceil_div
-from convoy.lowering.cpu.instructions import split_bytes
+from convoy.lowering.cpu.conv.tile import Panel
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import loop
 from convoy.lowering.emit.index import Index, vector_at
-from convoy.lowering.emit.memory import Pointer, keep_loads_apart
-from convoy.lowering.emit.value import Val, from_lanes
-from convoy.lowering.mcu.dot import SPLIT_ORDER, McuDot
+from convoy.lowering.emit.memory import Pointer, Tensor, keep_loads_apart
+from convoy.lowering.emit.value import Val
+from convoy.lowering.mcu.dot import McuDot
+from convoy.lowering.mcu.pointers import walk
 
 _MOST_COPIES_WRITTEN_OUT = 24
 
@@ -58,10 +61,6 @@ class PatchLayout:
                 yield _Pieces(size, count, done, self.runs * done)
             size, done = size // 2, done + count * size
 
-    def is_split(self, size: int) -> bool:
-        """Whether a piece is a word of bytes, which `split_bytes` widens."""
-        return not self.dot.has_helium and size == len(SPLIT_ORDER) and self.stored.itemsize == 1
-
     def order(self) -> list[int]:
         """For each place of a patch, the position in the window that it holds."""
         return [
@@ -69,13 +68,15 @@ class PatchLayout:
             for each in self.pieces()
             for run in range(self.runs)
             for number in range(each.count)
-            for lane in (SPLIT_ORDER if self.is_split(each.size) else range(each.size))
+            for lane in self.dot.widening_order(self.stored, each.size)
         ]
 
     @property
     def instructions(self) -> int:
         """To fill one patch."""
-        return self.runs * sum(e.count * (4 if self.is_split(e.size) else 2) for e in self.pieces())
+        return self.runs * sum(
+            e.count * (4 if self.dot.splits(self.stored, e.size) else 2) for e in self.pieces()
+        )
 
 
 class Patches:
@@ -85,12 +86,27 @@ class Patches:
         self._layout, dot = layout, layout.dot
         self._memory = kernel.scratch((layout.steps, pixels, dot.depth), dot.operand)
 
-    def read(self, pixel: int, positions: Index) -> Val:
-        return self._at(pixel, positions).load()
+    def multiply(self, panel: Panel, sums: list[Val], pixels: int) -> list[Val]:
+        """Add the products of the first few patches. The loop keeps only its two pointers."""
+        dot, memory = panel.dot, self._memory
+        trips, rest = divmod(panel.steps, dot.unroll)
 
-    def _at(self, pixel: int, positions: Index) -> Pointer:
+        def add_steps(count: int, pointers: Sequence[Pointer], sums: list[Val]) -> list[Val]:
+            patches = replace(memory, pointer=pointers[0])
+            readers = [functools.partial(self._read, patches, pixel) for pixel in range(pixels)]
+            return replace(panel, start=pointers[1], steps=count).multiply(sums, readers)
+
+        starts = memory.pointer, panel.start
+        strides = [dot.unroll * each for each in (math.prod(memory.shape[1:]), panel.step_size)]
+        sums, ends = walk(starts, strides, trips, sums, functools.partial(add_steps, dot.unroll))
+        return add_steps(rest, ends, sums) if rest else sums
+
+    def _read(self, patches: Tensor, pixel: int, positions: Index) -> Val:
+        return self._at(patches, pixel, positions).load()
+
+    def _at(self, patches: Tensor, pixel: int, positions: Index) -> Pointer:
         step, first = divmod(positions.lane(0), self._layout.dot.depth)
-        return self._memory.at(step, pixel, vector_at(first, positions.lanes))
+        return patches.at(step, pixel, vector_at(first, positions.lanes))
 
     def fill(self, windows: Sequence[Callable[[Index, Index], Val]]) -> None:
         """`windows[pixel](run, positions)` reads the image."""
@@ -102,15 +118,9 @@ class Patches:
                     source = vector_at(each.source + number * each.size, each.size)
                     target = each.target + (run * each.count + number) * each.size
                     for pixel, read in enumerate(windows):
-                        place = self._at(pixel, vector_at(target, each.size))
-                        place.store(0, self._widened(read(run, source)))
+                        place = self._at(self._memory, pixel, vector_at(target, each.size))
+                        place.store(0, layout.dot.widened(read(run, source)))
                         keep_loads_apart()
-
-    def _widened(self, inputs: Val) -> Val:
-        operand = self._layout.dot.operand
-        if self._layout.is_split(inputs.lanes):
-            return from_lanes(split_bytes(inputs)).bits_as(operand)
-        return inputs.to(operand)
 
 
 def _repeat(count: int, copies: int) -> Iterator[Index]:

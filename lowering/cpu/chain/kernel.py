@@ -8,7 +8,7 @@ changes the layout. A first layer that needs none of that reads its input in pla
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from convoy.dialect.extent import always_below, capacity, typical
@@ -35,8 +35,13 @@ _MIN_SHARED_WORK = 100_000
 _PLENTY_OF_STEPS = 512
 _PLENTY_IN_A_CHAIN = 4
 
+RingType = Callable[[Stage], type[Ring]]
+"""The kind of ring that a stage reads."""
 
-def emit_chain(module: CpuModule, layers: Sequence[Link]) -> None:
+
+def emit_chain(
+    module: CpuModule, layers: Sequence[Link], ring_type: RingType = lambda _: Ring
+) -> None:
     label = " + ".join(layer.label for layer in layers)
     used = [type(layer.choice.algorithm) for layer in layers if layer.choice]
     names, flops = module.network.layer_names(layers[-1].result), sum(each.flops for each in layers)
@@ -44,11 +49,11 @@ def emit_chain(module: CpuModule, layers: Sequence[Link]) -> None:
         handover = module.temporary(room, f"transformed inputs of {names[0]}")
         for number, work in enumerate([(f"{label} (inputs)", 0), (label, flops)]):
             with reporting_faults(used), module.kernel(names, *work) as kernel:
-                chain = _Chain(kernel, CpuElements(kernel, module.placement), layers)
+                chain = _Chain(kernel, CpuElements(kernel, module.placement), layers, ring_type)
                 chain.emit([layers[0].phase(number, kernel, kernel.tensor(handover))])
         return
     with reporting_faults(used), module.kernel(names, label, flops) as kernel:
-        chain = _Chain(kernel, CpuElements(kernel, module.placement), layers)
+        chain = _Chain(kernel, CpuElements(kernel, module.placement), layers, ring_type)
         chain.emit([layer.stage(kernel, by_rows=len(layers) > 1) for layer in layers])
 
 
@@ -60,8 +65,11 @@ def _is_planar(source: Source) -> bool:
 
 
 class _Chain:
-    def __init__(self, kernel: CpuKernel, elements: Elements, layers: Sequence[Link]) -> None:
+    def __init__(
+        self, kernel: CpuKernel, elements: Elements, layers: Sequence[Link], ring_type: RingType
+    ) -> None:
         self.kernel, self.elements, self.layers = kernel, elements, layers
+        self.ring_type = ring_type
         self.afresh, self.reads_by_strips = kernel.starts_afresh(), False
 
     def _connect(self, stages: Sequence[Stage]) -> None:
@@ -76,7 +84,9 @@ class _Chain:
             shape = g.batch, g.height, g.width, g.in_channels
             self.source = reindexed(source, shape, first.in_input)
         self.rings = [
-            Ring(self.kernel, stage, layer.geometry, layer.layer.input_dtype, self.afresh)
+            self.ring_type(stage)(
+                self.kernel, stage, layer.geometry, layer.layer.input_dtype, self.afresh
+            )
             if number or (stage.reads_input and not self._reads_in_place(stage))
             else None
             for number, (stage, layer) in enumerate(zip(stages, self.layers, strict=True))

@@ -43,6 +43,7 @@ class Ring:
         self.row_size = width * channels
         pitch, slack = staggered(self.row_size, feed.dtype), CACHE_LINE // feed.dtype.itemsize
         if kernel.target.is_bare_metal:
+            self.lanes, self.float_lanes = 16 // feed.dtype.itemsize, 8  # To loop less.
             pitch, slack = round_up(self.row_size, 4), self.lanes
         self.memory = kernel.scratch((self.slots * pitch + slack,), feed.dtype).pointer
         column_step, channel_step = (1, width) if feed.planar else (channels, 1)

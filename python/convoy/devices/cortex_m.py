@@ -154,7 +154,8 @@ class CortexMEmulator(Device):
                 command, stdin=subprocess.DEVNULL, capture_output=True, cwd=scratch, check=False
             )
             if ended.returncode:
-                cause = ended.stderr.decode(errors="replace").strip()[-1000:]
+                lines = ended.stderr.decode(errors="replace").splitlines()
+                cause = " ".join(each for each in lines if ": warning: " not in each)[:1000]
                 raise ConvoyError(f"{QEMU} failed: {cause or 'the simulated core took a fault'}")
             return (scratch / "reply").read_bytes()
 

@@ -25,7 +25,11 @@ OPT_PASSES = (
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion),"
     "early-cse<memssa>,instcombine<no-verify-fixpoint>,adce,simplifycfg)"
 )
-_BARE_METAL_FLAGS = ("-relocation-model=static", "-meabi=gnu", "-stack-size-section")
+_BARE_METAL_FLAGS = (
+    *("-relocation-model=static", "-meabi=gnu", "-stack-size-section"),
+    # A tile has no register to spare for further pointers, nor for a hardware loop's count.
+    *("-disable-lsr", "-disable-arm-loloops"),
+)
 
 
 class _Compiler:

@@ -1,0 +1,128 @@
+"""Integer depthwise convolution as one short dot product for each result."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from convoy.dialect.types import I32, ceil_div
+from convoy.lowering.cpu.conv.algorithm import Parameters
+from convoy.lowering.cpu.conv.stage import Shares, Sink, Stage
+from convoy.lowering.cpu.instructions import dot_for
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit.control import tiles
+from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.memory import Pointer, Tensor, keep_loads_apart
+from convoy.lowering.emit.value import Val, constant, from_lanes
+from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
+from convoy.lowering.mcu.dot import McuDot
+from convoy.lowering.schedule.algorithm import Knobs
+
+_LONGEST_TILE = 150
+_TRIP, _CHANNEL, _FINISHING = 4, 8, 7
+_CODE_WEIGHT = 20
+
+
+class Windows(McuAlgorithm):
+    """It reads a `SkewedRing`. Knob: a tile has up to `pixels` pixels of one row."""
+
+    name = "windows"
+    row_knobs: ClassVar[Knobs | None] = {}
+
+    @functools.cached_property
+    def dot(self) -> McuDot:
+        return McuDot(**vars(dot_for(self.workload, self.target)))
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // I32.itemsize
+
+    @property
+    def length(self) -> int:
+        """Of a window, with the holes of a dilated one."""
+        return self.geometry.rows.span * self.geometry.columns.span
+
+    def applies(self) -> bool:
+        workload = self.workload
+        suits = workload.is_depthwise and workload.is_integer and not workload.transposed
+        return suits and self._instructions() <= _LONGEST_TILE
+
+    def precedence(self) -> int:
+        return -1
+
+    def knobs(self) -> Mapping[str, Sequence[int]]:
+        most = min(self.geometry.out_width, 8, _LONGEST_TILE // self._instructions())
+        return {"pixels": list(range(1, most + 1))}
+
+    def _instructions(self) -> int:
+        """For one pixel of a tile."""
+        step = 2 if self.dot.has_helium else 5
+        return self.lanes * step * ceil_div(self.length, self.dot.depth) + _FINISHING + 2
+
+    def cost(self, knobs: Knobs) -> float:
+        g, pixels = self.geometry, int(knobs["pixels"])
+        if pixels > 16:
+            return math.inf
+        loading = self.lanes * ceil_div(self.length, self.dot.depth) + _TRIP
+        row = (
+            g.out_width * self._instructions() + ceil_div(g.out_width, pixels) * loading + _CHANNEL
+        )
+        code = (pixels + g.out_width % pixels) * self._instructions()
+        return g.out_height * ceil_div(g.out_channels, self.lanes) * row + _CODE_WEIGHT * code
+
+    def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
+        return WindowsStage(self, kernel, parameters, knobs["pixels"])
+
+
+class WindowsStage(Stage):
+    def __init__(
+        self, algorithm: Windows, kernel: CpuKernel, parameters: Parameters, pixels: int
+    ) -> None:
+        g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
+        self.lanes, self.pixels, self.length = algorithm.lanes, pixels, algorithm.length
+        self.steps, self.rows_held = g.out_height, g.rows.span
+        source, zero = algorithm.workload.input_dtype, parameters.zero_point
+        self.feed = padded_feed(g, dot, source, zero, dense=True)
+        windows = np.zeros((g.columns.span, g.rows.span, g.out_channels), dot.weight)
+        windows[:: g.columns.dilation, :: g.rows.dilation] = parameters.weights[:, :, 0].swapaxes(
+            0, 1
+        )
+        steps = np.pad(windows.reshape(self.length, -1), [(0, -self.length % dot.depth), (0, 0)])
+        order = dot.widening_order(self.feed.dtype, dot.depth)
+        ordered = steps.reshape(-1, dot.depth, g.out_channels)[:, order].reshape(steps.shape)
+        self.weights = kernel.constant(dot.pack(ordered, 1)[:, :, 0].copy())
+        self.bias = kernel.constant(parameters.bias_for(self.feed.fill).astype(I32))
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        first = step * self.geometry.rows.stride
+        return first, first + self.rows_held
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        g = self.geometry
+        for first, width in tiles(g.out_channels, self.lanes):
+            channels = vector_at(first, width)
+            for start, count in tiles(g.out_width, self.pixels):
+                for column in (start + each for each in range(count)):
+                    corner = step * g.rows.stride, column * g.columns.stride
+                    # A vector gains its bias at once, and a lone sum starts from it.
+                    bias = self.bias[channels,]
+                    initial = bias if width == 1 else constant(0, I32)
+                    sums = [
+                        self._sum(initial, image.at(*corner, channel // g.group_outputs), channel)
+                        for channel in (first + lane for lane in range(width))
+                    ]
+                    sink(step, column, channels, sums[0] if width == 1 else from_lanes(sums) + bias)
+                    keep_loads_apart()
+
+    def _sum(self, total: Val, window: Pointer, channel: Index) -> Val:
+        dot, lanes = self.dot, vector_at(0, self.dot.depth)
+        for step, first in enumerate(range(0, self.length, dot.depth)):
+            if first == self.length - 1 and not dot.has_helium:  # As in every odd square.
+                return total + window.load(first).to(I32) * self.weights[channel, step, 0].to(I32)
+            inputs = dot.widened(window.load(lanes + first))
+            total = dot.accumulate(total, inputs, self.weights[channel, step, lanes])
+        return total
