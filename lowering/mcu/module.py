@@ -9,12 +9,12 @@ from dataclasses import replace
 
 from convoy.dialect.expr import Arg, Call, Const, Expr
 from convoy.dialect.graph import Graph
-from convoy.dialect.types import DType, Shape
+from convoy.dialect.types import F32, I32, U32, DType, Shape, highest, lowest
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
 from convoy.lowering.emit.expressions import QUANTIZED, quantized
 from convoy.lowering.emit.index import Condition
 from convoy.lowering.emit.memory import Pointer, Tensor
-from convoy.lowering.emit.value import Val, intrinsic, unified
+from convoy.lowering.emit.value import Val, constant, intrinsic, smaller, unified
 from convoy.lowering.kernels.reader.network import Network
 from convoy.lowering.kernels.reader.nodes import Node
 from convoy.lowering.mcu.pointers import ByWords, ToWeights
@@ -50,16 +50,31 @@ class McuKernel(CpuKernel):
 
     def apply(self, expr: Expr, arguments: Sequence[Val]) -> Val | None:
         """Since Armv8 a clamp is two instructions, and turns NaN into its lower bound."""
-        if self.target.features.isdisjoint(("mve.fp", "fp-armv8d16sp")):
+        has_helium = "mve.fp" in self.target.features
+        if not (has_helium or "fp-armv8d16sp" in self.target.features):
             return None
         match expr:
             case Call(name, (Arg(), Const() as scale, Const(zero))) if name in QUANTIZED:
-                return quantized(arguments[0], scale, zero, QUANTIZED[name], _clamped)
+                x, dtype = arguments[0], QUANTIZED[name]
+                if (
+                    has_helium
+                    and x.dtype == F32
+                    and x.lanes == 4
+                    and (scale.value, zero) == (1, lowest(dtype))
+                ):
+                    return _from_zero_up(x, dtype)
+                return quantized(x, scale, zero, dtype, _clamped)
         return None
 
     def starts_afresh(self) -> Condition:
         """One call does all the units."""
         return True
+
+
+def _from_zero_up(x: Val, dtype: DType) -> Val:
+    """As after a ReLU. Helium's conversion rounds, and gives 0 for NaN and all that is below."""
+    steps = intrinsic("llvm.arm.mve.vcvtn", U32, x.lanes, constant(1, I32), x)
+    return (smaller(steps, highest(dtype) - lowest(dtype)) + lowest(dtype)).to(dtype)
 
 
 def _clamped(x: Val, low: float, high: float) -> Val:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from mlir import ir
 from mlir.dialects import arith, llvm, scf
 
-from convoy.dialect.types import I32
+from convoy.dialect.types import I32, I64
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.index import Index, IndexLike, vector_at
 from convoy.lowering.emit.memory import Pointer
@@ -46,14 +46,25 @@ class ByWords(Pointer):
         if (words := self._words(offset)) is None:
             return _plain(self).load(offset, alignment=alignment)
         start, at = words
+        if _is_a_pair(start, at):
+            pair = llvm.load(register_type(I64), start.address(), alignment=4, volatile_=True)
+            return Val(pair, I64).bits_as(self.dtype)
         return start.load(at, alignment=start.alignment).bits_as(self.dtype)
 
     def store(self, offset: IndexLike, value: Val, *, alignment: int | None = None) -> None:
         if (words := self._words(offset)) is None:
             return _plain(self).store(offset, value, alignment=alignment)
         start, at = words
-        whole = value.splat((self.offset + offset).lanes).bits_as(I32)
-        return start.store(at, whole, alignment=start.alignment)
+        whole = value.splat((self.offset + offset).lanes)
+        if _is_a_pair(start, at):
+            llvm.store(whole.bits_as(I64).ir, start.address(), alignment=4, volatile_=True)
+            return None
+        return start.store(at, whole.bits_as(I32), alignment=start.alignment)
+
+
+def _is_a_pair(start: Pointer, words: Index) -> bool:
+    """`ldrd` and `strd` move two aligned words. LLVM is sure to use them only if it is volatile."""
+    return words.lanes == 2 and start.alignment >= I32.itemsize
 
 
 class Scattering(Pointer):

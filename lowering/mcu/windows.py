@@ -16,7 +16,7 @@ from convoy.lowering.cpu.instructions import dot_for
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import tiles
 from convoy.lowering.emit.index import Index, vector_at
-from convoy.lowering.emit.memory import Pointer, Tensor, keep_loads_apart
+from convoy.lowering.emit.memory import Pointer, Tensor, keep_loads_apart, opaque
 from convoy.lowering.emit.value import Val, constant, from_lanes
 from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
 from convoy.lowering.mcu.dot import McuDot
@@ -106,14 +106,17 @@ class WindowsStage(Stage):
         for first, width in tiles(g.out_channels, self.lanes):
             channels = vector_at(first, width)
             for start, count in tiles(g.out_width, self.pixels):
-                for column in (start + each for each in range(count)):
-                    corner = step * g.rows.stride, column * g.columns.stride
+                corner = step * g.rows.stride, start * g.columns.stride
+                own = [first + lane for lane in range(width)]
+                windows = [opaque(image.at(*corner, each // g.group_outputs)) for each in own]
+                for pixel in range(count):
+                    column, shift = start + pixel, pixel * g.columns.stride * self.rows_held
                     # A vector gains its bias at once, and a lone sum starts from it.
                     bias = self.bias[channels,]
                     initial = bias if width == 1 else constant(0, I32)
                     sums = [
-                        self._sum(initial, image.at(*corner, channel // g.group_outputs), channel)
-                        for channel in (first + lane for lane in range(width))
+                        self._sum(initial, window + shift, channel)
+                        for window, channel in zip(windows, own, strict=True)
                     ]
                     sink(step, column, channels, sums[0] if width == 1 else from_lanes(sums) + bias)
                     keep_loads_apart()
