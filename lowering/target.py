@@ -155,10 +155,15 @@ class McuTarget(CpuTarget):
     family: ClassVar[str] = "mcu"
     is_bare_metal: ClassVar[bool] = True
 
+    @property
+    def key(self) -> str:
+        return super().key + "/soft" * (not self.has_fma)
+
 
 @dataclass(frozen=True)
 class CudaTarget:
     family: ClassVar[str] = "cuda"
+    is_bare_metal: ClassVar[bool] = False
 
     name: str
     sm: int

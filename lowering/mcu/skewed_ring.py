@@ -70,7 +70,7 @@ class SkewedRing(Ring):
     def _channels(self) -> Iterator[Index]:
         return vectors(self.geometry.in_channels, _CHANNELS_AT_ONCE)
 
-    def _vectors_of_a_row(self) -> Iterator[tuple[Index, Index]]:
+    def _vectors_of_a_row(self, from_planes: bool) -> Iterator[tuple[Index, Index]]:
         for channels in self._channels():
             for first, count in tiles(self.geometry.width, _COLUMNS_AT_ONCE):
                 yield from ((first + column, channels) for column in range(count))

@@ -1,6 +1,7 @@
 """Refuses an arena that is larger than the user allows, and says which layer is to blame."""
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import capacity
 from convoy.lowering.program import Program
 
 
@@ -11,7 +12,7 @@ def require_arena_within(program: Program, kilobytes: float) -> None:
     in_use = [0] * len(program.steps)
     for block in program.blocks:
         for step in range(block.first, block.last + 1):
-            in_use[step] += block.size
+            in_use[step] += capacity(block.size)
     if peak := max(in_use, default=0):
         *earlier, last = program.steps[in_use.index(peak)].layers or ("",)
         chain = (

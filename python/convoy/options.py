@@ -21,7 +21,7 @@ from convoy.dialect.schedule import INT8
 from convoy.importers.ranges import is_within
 from convoy.importers.stamps import saved_settings
 from convoy.lowering.precision import SINGLE, precision_on
-from convoy.lowering.target import BARE_METAL, Target, resolve_target, with_float_abi
+from convoy.lowering.target import Target, resolve_target, with_float_abi
 from convoy.passes.frames.options import Detections, Frame
 from convoy.quantizer.data import Calibration, checked_max_error
 
@@ -83,7 +83,7 @@ class Options:
         _check_choice("optimize", self.optimize, GOALS)
         if self.float_abi is not None:
             self._set("target", with_float_abi(self.target, self.float_abi))
-        if self.abi != "convoy" and self.resolved_target.arch in BARE_METAL:
+        if self.abi != "convoy" and self.resolved_target.is_bare_metal:
             raise ConvoyError(f"the abi {self.abi!r} needs a heap, which {self.target} lacks")
         self._check_quantization()
         self._set("precision", precision_on(self.resolved_target, self.precision).name)

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         _emit(source, options, arguments.emit, None if output == Path("-") else output)
         return SUCCESS
     target = options.resolved_target
-    require_savable(check_output_path(output), target.name, target.arch)
+    require_savable(check_output_path(output), target.name, is_bare_metal=target.is_bare_metal)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     model = flags.compile_with_progress(source, options)
     model.save(output)

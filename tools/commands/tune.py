@@ -7,6 +7,8 @@ import dataclasses
 import re
 from pathlib import Path
 
+from convoy.devices.base import as_instructions
+from convoy.dialect.errors import ConvoyError
 from convoy.tools import flags
 from convoy.tools.terminal import SUCCESS, print_table, progress
 
@@ -31,6 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--budget", type=_duration, default="120s", help="default: %(default)s")
     parser.add_argument("--runner", metavar="COMMAND", help="a prefix such as 'ssh board'")
+    parser.add_argument(
+        "--simulate",
+        action="store_true",
+        help="minimise instructions under qemu, as Cortex-M targets do anyway",
+    )
     flags.add_compile_flags(parser)
 
 
@@ -38,6 +45,11 @@ def run(arguments: argparse.Namespace) -> int:
     from convoy.tuning.tuner import tune
 
     options = flags.options_from(arguments)
+    counts = options.resolved_target.is_bare_metal
+    if arguments.simulate and not counts:
+        raise ConvoyError(
+            f"--simulate counts instructions only for Cortex-M, not for {options.target}"
+        )
     log = arguments.output or options.tuning or arguments.model.with_suffix(".tuning.jsonl")
     flags.require_distinct(Path(log), arguments.model)
     keywords = {each.name: getattr(options, each.name) for each in dataclasses.fields(options)}
@@ -51,13 +63,15 @@ def run(arguments: argparse.Namespace) -> int:
             **keywords,
         )
 
-    def milliseconds(seconds: float | None) -> str:
-        return "-" if seconds is None else f"{1e3 * seconds:.3f}"
+    def shown(seconds: float | None) -> str:
+        if seconds is None:
+            return "-"
+        return f"{as_instructions(seconds):,}" if counts else f"{1e3 * seconds:.3f}"
 
     rows = [
         [
-            milliseconds(each.default_seconds),
-            milliseconds(each.seconds),
+            shown(each.default_seconds),
+            shown(each.seconds),
             str(each.tried),
             str(each.failed),
             each.schedule,
@@ -65,6 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         ]
         for each in results
     ]
-    print_table(("default ms", "best ms", "tried", "failed", "schedule", "layers"), rows, ">>>><<")
+    unit = "instructions" if counts else "ms"
+    heads = f"default {unit}", f"best {unit}", "tried", "failed", "schedule", "layers"
+    print_table(heads, rows, ">>>><<")
     print(f"\nThe log is {log}. Compile with --tuning to use it; tune again to go on.")
     return SUCCESS

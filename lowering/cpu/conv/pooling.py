@@ -29,18 +29,28 @@ class PoolStage(SlidingStage):
     def __init__(self, kernel: CpuKernel, layer: Layer) -> None:
         self.kind, self.total, g = layer.kind, layer.node.type.dtype, layer.geometry
         dtype = layer.input_dtype if layer.kind == "max" else F32
-        feed = Feed(dtype, g.height, g.width, shift=layer.zero_point)
-        super().__init__(g, feed, kernel.target.vector_bytes // dtype.itemsize, _PIXELS)
+        feed, self.zero_point = Feed(dtype, g.height, g.width, shift=layer.zero_point), 0
+        if kernel.target.is_bare_metal and self.total == I32:  # A ring of floats would be large.
+            dtype, self.zero_point = I32, layer.zero_point
+            feed = Feed(layer.input_dtype, g.height, g.width)
+        # Without vector registers, each lane takes a register of its own.
+        lanes = (
+            kernel.target.vector_bytes // dtype.itemsize if kernel.target.vector_bytes > 4 else 1
+        )
+        super().__init__(g, feed, lanes, _PIXELS)
+        self.dtype = dtype
         self.neutral = lowest(dtype) if self.kind == "max" else 0
 
     def start(self, channels: Index) -> Val:
-        return constant(self.neutral, self.feed.dtype, channels.lanes)
+        return constant(self.neutral, self.dtype, channels.lanes)
 
     def combiner(self, tap_row: Index, channels: Index, member: int) -> Combine:
         if self.kind == "max":
             return lambda total, inputs, _: larger(inputs, total)
+        if self.dtype == I32:
+            return lambda total, inputs, _: total + (inputs.to(I32) - self.zero_point)
         return lambda total, inputs, _: total + inputs
 
     def finish(self, total: Val, row: Index, column: Index, channels: Index) -> Val:
-        is_whole = self.kind == "sum" and self.total == I32
+        is_whole = self.dtype == F32 and self.total == I32
         return dataclasses.replace(total.to(I32), exact_float=total) if is_whole else total

@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 from convoy.common.files import replacing, scratch_directory
 from convoy.dialect.errors import ConvoyError
 from convoy.lowering.executables import ToolFailed, run_llvm
-from convoy.lowering.target import BARE_METAL, TRIPLES, Arch
+from convoy.lowering.target import TRIPLES, Arch
 from convoy.toolchain import data, linker
 from convoy.toolchain.elf import Elf
 from convoy.toolchain.exports import find_prefix, prefix_for, rename_exports
@@ -92,7 +92,7 @@ class Library:
         prefix = prefix_for(path.stem)
         if f"{prefix}_create" in self.elf.undefined(".dynsym"):
             raise ConvoyError(f"cannot write {path}: libc has its own {prefix}_create")
-        require_savable(path, self.signature.target, self.arch)
+        require_savable(path, self.signature.target, is_bare_metal=self.signature.is_bare_metal)
         write = self._write_archive if path.suffix == ".a" else self._write_shared
         with replacing(header_path(path)) as header, replacing(path) as library:
             header.write_text(header_text(self.signature, prefix))
@@ -137,8 +137,8 @@ class Library:
         return memoryview(b"")
 
 
-def require_savable(path: Path, target: str, arch: Arch) -> None:
-    if arch in BARE_METAL and path.suffix != ".a":
+def require_savable(path: Path, target: str, *, is_bare_metal: bool) -> None:
+    if is_bare_metal and path.suffix != ".a":
         raise ConvoyError(
             f"cannot write {path}: {target} has no system to load a shared library, so name a .a"
         )

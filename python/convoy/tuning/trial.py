@@ -14,25 +14,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from convoy.api import compile_graph
-from convoy.devices import open_device
+from convoy.devices import Device, StepTime, open_device
 from convoy.dialect import ops
 from convoy.dialect.composites import slice_axis
-from convoy.dialect.expr import Arg, call
+from convoy.dialect.expr import Arg, Expr, call
 from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.layout import NHWC, Layout
+from convoy.dialect.op import Op
 from convoy.dialect.schedule import UNSCHEDULED, Schedule
 from convoy.dialect.types import F32, Array, TensorType, Value, highest, lowest
 from convoy.lowering.families import register_algorithm
 from convoy.lowering.precision import precision_on
 from convoy.lowering.schedule.algorithm import Algorithm
 from convoy.lowering.schedule.workload import Workload
+from convoy.lowering.target import resolve_target
 from convoy.options import Options
+from convoy.run.model import Model
 
 _HWIO = Layout.parse("HWIO")
 _BALLAST_ROW = 1024
 _SCRATCH_BYTES = 2 << 20
 _TOLERANCE = 5e-5
+_REQUANTIZE = Expr.parse("quantize_i8(mul(to_f32(x0), x1), 1.0, -128.0)")
+_ONE_STEP = 1.5 / 128  # Fixed point may round the other way.
 _SECONDS, _MIN_RUNS, _MAX_RUNS = 0.4, 5, 100
 
 
@@ -65,12 +70,10 @@ class Trial:
         )
         rounding = precision_on(options.resolved_target, options.precision).rounding
         tolerance = 0 if self.workload.is_integer else max(_TOLERANCE, 8 * rounding)
-        model = compile_graph(graph, options)
-        with open_device(model, runner=self.runner) as device:
-            outputs = device.run(inputs)
-            runs = min(max(_SECONDS / max(device.time(inputs, 1)[0], 1e-6), _MIN_RUNS), _MAX_RUNS)
-            # The least of several medians: a busy neighbour only ever adds time.
-            profiles = [device.profile(inputs, math.ceil(runs / 5)) for _ in range(5)]
+        if self._requantizes:
+            tolerance = _ONE_STEP
+        with measuring_device(compile_graph(graph, options), self.runner) as device:
+            outputs, profiles = device.run(inputs), _profiles(device, inputs)
         outcomes = []
         for name in map(_candidate_name, range(len(self.schedules))):
             seconds = min(sum(s.seconds for s in steps if name in s.layers) for steps in profiles)
@@ -82,6 +85,11 @@ class Trial:
             else:
                 outcomes.append(Outcome(max(seconds, 1e-9), deviation=deviation))
         return outcomes
+
+    @property
+    def _requantizes(self) -> bool:
+        """On a microcontroller the epilogue is much of a layer's work, and takes registers."""
+        return self.workload.is_integer and resolve_target(self.target).is_bare_metal
 
     def _graph(self) -> tuple[Graph, dict[str, Array]]:
         graph = Graph.create()
@@ -96,7 +104,7 @@ class Trial:
             ballast = add_input("ballast", np.ones((rows, _BALLAST_ROW), F32))
             image = add_input("image", self._image())
             reference = self._layer(image, UNSCHEDULED)
-            results = reference.evaluate({image: inputs["image"], reference.weight: self.weights})
+            results = reference.evaluate({image: inputs["image"], **_constants_of(reference)})
             expected = add_input("expected", results)
             used = inputs["image"].nbytes + results.nbytes + _SCRATCH_BYTES
             arena_rows = min(used // F32.itemsize // _BALLAST_ROW, rows)
@@ -139,11 +147,36 @@ class Trial:
             zero_point=self.zero_point,
             schedule=schedule,
         )
+        if self._requantizes:
+            scales = _scales(self.weights).reshape(1, 1, 1, -1)
+            layer = layer.with_(epilogue=_REQUANTIZE, extras=(ops.constant(scales),))
         if not self.workload.transposed:
             return layer
         height = g.out_height + rows.before + rows.after - rows.reach(g.height)
         width = g.out_width + columns.before + columns.after - columns.reach(g.width)
         return layer.with_(output_padding=(height, width))
+
+
+def measuring_device(model: Model, runner: str | None) -> Device:
+    """A microcontroller is simulated, and its instructions stand for its time."""
+    return open_device(model, simulate=model.signature.is_bare_metal, runner=runner)
+
+
+def _profiles(device: Device, inputs: dict[str, Array]) -> list[list[StepTime]]:
+    """The least of several medians counts: a busy neighbour only ever adds time."""
+    if device.counts_instructions:
+        return [device.profile(inputs, 1)]
+    runs = min(max(_SECONDS / max(device.time(inputs, 1)[0], 1e-6), _MIN_RUNS), _MAX_RUNS)
+    return [device.profile(inputs, math.ceil(runs / 5)) for _ in range(5)]
+
+
+def _scales(weights: Array) -> Array:
+    """For each output channel, one that spreads its sums of noise over the bytes."""
+    return np.asarray(0.4 / (np.sqrt(np.square(weights, dtype=F32).sum((0, 1, 2))) + 1), F32)
+
+
+def _constants_of(op: Op) -> dict[Value, Array]:
+    return {each: array for each in op.operands if (array := ops.constant_value(each)) is not None}
 
 
 def _candidate_name(number: int) -> str:
@@ -153,7 +186,7 @@ def _candidate_name(number: int) -> str:
 def _deviation(result: Value, expected: Value, results: Array) -> Value:
     """The largest error as a share of the largest result. NaN counts as infinite."""
     error = call("abs", call("to_f32", call("sub", Arg(0), Arg(1))))
-    share = call("div", error, float(np.abs(results).max()) or 1.0)
+    share = call("div", error, float(np.abs(results, dtype=float).max()) or 1.0)
     errors = ops.elementwise(
         call("where", call("is_nan", share), math.inf, share), result, expected
     )

@@ -14,7 +14,6 @@ from typing import Any
 
 from convoy.api import compile_graph, optimized_graph, pipeline_of
 from convoy.common.files import PathLike, as_path
-from convoy.devices import open_device
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
@@ -33,7 +32,7 @@ from convoy.run.sample_inputs import sample_inputs
 from convoy.tuning.isolation import run_isolated
 from convoy.tuning.log import Record, TuningLog, append
 from convoy.tuning.search import Search
-from convoy.tuning.trial import Outcome, Trial
+from convoy.tuning.trial import Outcome, Trial, measuring_device
 
 _MAX_BALLAST_BYTES = 48 << 20  # More than any cache that one core can use.
 
@@ -65,7 +64,8 @@ def tune(
 
     A log that exists is continued. `executor` takes the measurements, `jobs` at a time: give each
     worker an otherwise idle machine like the target. `runner` is a command prefix that reaches a
-    board. The other keywords are those of `convoy.compile`.
+    board. A microcontroller is simulated, with a nanosecond for each instruction. The other
+    keywords are those of `convoy.compile`.
     """
     checked = Options.from_keywords(options, source)
     if not (isinstance(budget, int | float) and budget > 0 and isinstance(jobs, int) and jobs > 0):
@@ -96,7 +96,7 @@ class _Tuner:
         for search in self.searches:
             search.records = dict(log.measured(self.target_key, search.workload.key))
         weight_bytes = sum(each.weights.nbytes * len(each.layers) for each in self.searches)
-        self.ballast_bytes = min(weight_bytes, _MAX_BALLAST_BYTES)
+        self.ballast_bytes = 0 if target.is_bare_metal else min(weight_bytes, _MAX_BALLAST_BYTES)
         append(path)
 
     def _require_a_device(self) -> None:
@@ -105,7 +105,7 @@ class _Tuner:
         with graph:
             graph.main.set_outputs([Port("y", graph.main.add_input("x", TensorType((1,), F32)))])
         model = compile_graph(graph, self.options)
-        with open_device(model, runner=self.runner) as device:
+        with measuring_device(model, self.runner) as device:
             device.run(sample_inputs(model.signature))
 
     def run(self, executor: Executor, jobs: int, budget: float) -> None:
