@@ -9,6 +9,7 @@ from mlir import ir
 from mlir.dialects import gpu, llvm
 
 from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.extent import varies
 from convoy.dialect.graph import Graph, operations
 from convoy.dialect.op import Op
 from convoy.dialect.ops import Fusable, Nms, TopK
@@ -34,7 +35,7 @@ from convoy.lowering.gpu.nests import emit_band, emit_formula
 from convoy.lowering.gpu.program import DEVICE_ALIGN, CudaProgram, Launch, Pointer, Space
 from convoy.lowering.gpu.selection.nms import emit_nms
 from convoy.lowering.gpu.selection.topk import emit_topk
-from convoy.lowering.kernels.calls import Call, Calls
+from convoy.lowering.kernels.calls import Address, Call, Calls
 from convoy.lowering.kernels.module import Nest
 from convoy.lowering.kernels.reader.bands import Band
 from convoy.lowering.kernels.reader.network import Network
@@ -94,7 +95,7 @@ class GpuBackend(Backend[GpuModule]):
             return True
         layer, whole = module.network.layers[node], algorithm_of(choice).workload
         for phases in phases_apart(layer):
-            part = replace(whole, geometry=as_plain_convolution(layer.kind, layer.geometry, phases))
+            part = whole.with_sizes(as_plain_convolution(layer.kind, layer.geometry, phases))
             if not part.taps:
                 emit_without_taps(GpuLayer(module, node, part, "bias", phases))
                 continue
@@ -132,7 +133,8 @@ class GpuBackend(Backend[GpuModule]):
             raise ConvoyError(f"a model for a GPU needs one gpu.module, not {len(binaries)}")
         ptx = bytes(gpu.ObjectAttr(binaries[0].attributes["objects"][0]).object).rstrip(b"\0")
         text = with_exact_narrow_stores(ptx.decode())
-        return CudaProgram(text, launches, plan.weights, plan.blocks, plan.arena_bytes)
+        sizes = plan.arena_bytes, calls.size_table(plan)
+        return CudaProgram(text, launches, plan.weights, plan.blocks, *sizes)
 
 
 def _keep_exact(graph: Graph) -> None:
@@ -147,11 +149,17 @@ def _keep_exact(graph: Graph) -> None:
 
 def _launch(call: Call, plan: MemoryPlan) -> Launch:
     with blaming(call.operation):
-        require(len(call.numbers) == 7, "needs a grid, a block, its shared memory, and pointers")
-    x, y, z, width, height, depth, shared_bytes = call.numbers
-    arguments = tuple(
-        Pointer(Space[buffer.space.name], plan.offsets[buffer] + offset, buffer.port)
-        for buffer, offset in call.pointers
-    )
+        leading = [each for each in call.operands[:7] if not isinstance(each, Address)]
+        require(len(leading) == 7, "needs a grid, a block, its shared memory, and pointers")
+        require(not varies(*leading[3:]), "needs a fixed block, and fixed shared memory")
+    x, y, z, width, height, depth, shared_bytes = leading
+
+    def argument(operand: Address | int) -> Pointer | int:
+        if not isinstance(operand, Address):
+            return operand
+        buffer, offset = operand
+        return Pointer(Space[buffer.space.name], plan.offsets[buffer] + offset, buffer.port)
+
+    arguments = tuple(map(argument, call.operands[7:]))
     work = call.layers, call.algorithm, call.flops
     return Launch(*work, call.kernel, (x, y, z), (width, height, depth), shared_bytes, arguments)

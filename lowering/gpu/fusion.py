@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from convoy.dialect import ops
 from convoy.dialect.expr import Call
 from convoy.dialect.op import Op, producer
-from convoy.dialect.types import Value
+from convoy.dialect.types import Value, typical_shape
 from convoy.lowering.gpu.chips import Chip
 from convoy.lowering.gpu.conv.algorithm import algorithm_of
 from convoy.lowering.gpu.conv.depthwise import Depthwise
@@ -42,8 +42,9 @@ def inlined_on_gpu(
 
 def _fills_the_chip(chip: Chip, group: RowOps) -> bool:
     """A row stays within one block, so a few long ones would leave most of the chip idle."""
-    length = math.prod(group.shapes[0][axis] for axis in group.axes)
-    rows = math.prod(group.shapes[0]) // length
+    shape = typical_shape(group.shapes[0])
+    length = math.prod(shape[axis] for axis in group.axes)
+    rows = math.prod(shape) // length
     return length <= _LONGEST_ROW_FOR_FEW_BLOCKS or rows >= chip.multiprocessors
 
 

@@ -11,6 +11,7 @@ from mlir import ir
 from mlir.dialects import arith, gpu, llvm
 
 from convoy.dialect.expr import Expr
+from convoy.dialect.extent import Factor, capacity, common_divisor, typical
 from convoy.dialect.graph import Graph
 from convoy.dialect.types import (
     I32,
@@ -84,7 +85,7 @@ class GpuKernel(Kernel):
         """Give each element of `shape` a thread. Neighbours on the last axis share a warp."""
         count = math.prod(shape)
         if threads is None:
-            spread_out = round_up(ceil_div(count, self.chip.multiprocessors), WARP)
+            spread_out = round_up(ceil_div(typical(count), self.chip.multiprocessors), WARP)
             threads = min(_BLOCK_THREADS, max(spread_out, 2 * WARP))
         (block,), (thread, _, _) = self.blocks(ceil_div(count, threads)), self.threads(threads)
         item = block * threads + thread
@@ -126,9 +127,9 @@ class GpuKernel(Kernel):
         barrier()
         self._shared_in_use = 0
 
-    def argument_attributes(self, view: View) -> ir.DictAttr:
+    def argument_attributes(self, argument: View | Factor) -> ir.DictAttr:
         # `noalias` lets loads use the read-only cache, but also lets them cross a barrier.
-        private = view not in self._exchanges
+        private = isinstance(argument, View) and argument not in self._exchanges
         return ir.DictAttr.get({"llvm.noalias": ir.UnitAttr.get()} if private else {})
 
 
@@ -142,7 +143,7 @@ def _hardware_index(read: Callable[..., ir.Value], dimension: str, extent: int) 
 
 def tensor_at(base: ir.Value | None, view: View) -> Tensor:
     """Without a `base` it cannot be read, but still tells where its elements lie."""
-    alignment = math.gcd(DEVICE_ALIGN, WIDEST_ACCESS_BYTES, view.byte_offset)
+    alignment = common_divisor(DEVICE_ALIGN, WIDEST_ACCESS_BYTES, view.byte_offset)
     pointer = Pointer(base, view.dtype, base_alignment=alignment)
     return Tensor.strided(pointer, view.shape, view.strides)
 
@@ -161,8 +162,8 @@ class GpuModule(KernelModule):
     ) -> None:
         super().__init__(graph, network)
         self.chip, self.chosen = chip, chosen
-        largest = max((node.type.size for node in (*network.inputs, *network.nodes)), default=0)
-        self._index_dtype = I32 if largest <= _MAX_ELEMENTS_FOR_32_BITS else I64
+        sizes = (capacity(node.type.size) for node in (*network.inputs, *network.nodes))
+        self._index_dtype = I32 if max(sizes, default=0) <= _MAX_ELEMENTS_FOR_32_BITS else I64
         graph.module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
         with ir.InsertionPoint(graph.module.body):
             self._body = gpu.GPUModuleOp(_MODULE_SYMBOL).bodyRegion.blocks.append()
@@ -174,8 +175,9 @@ class GpuModule(KernelModule):
         with ir.InsertionPoint(self._body):
             function = gpu.GPUFuncOp(ir.FunctionType.get([], []), "kernel", kernel=True)
         entry = function.add_entry_block()
-        with scope.body(entry, self._index_dtype):
-            yield function, GpuKernel(entry, self.chip)
+        kernel = GpuKernel(entry, self.chip)
+        with scope.body(entry, self._index_dtype, kernel.factor):
+            yield function, kernel
             gpu.ReturnOp([])
 
     @contextmanager
@@ -221,7 +223,8 @@ def _complete_signature(function: gpu.GPUFuncOp, kernel: GpuKernel) -> None:
     attributes = function.attributes
     types = [argument.type for argument in kernel.entry.arguments]
     attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-    attributes["arg_attrs"] = ir.ArrayAttr.get([*map(kernel.argument_attributes, kernel.views)])
+    of_arguments = [*map(kernel.argument_attributes, kernel.arguments)]
+    attributes["arg_attrs"] = ir.ArrayAttr.get(of_arguments)
     attributes["known_block_size"] = ir.DenseI32ArrayAttr.get(kernel.block_shape)
     # Otherwise ptxas may spill registers to fit more blocks on a multiprocessor.
     attributes["nvvm.minctasm"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 1)

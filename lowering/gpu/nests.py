@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from convoy.dialect.types import I32, Shape, ceil_div, with_extent
+from convoy.dialect.extent import capacity, common_divisor, maximum, typical
+from convoy.dialect.types import I32, Shape, ceil_div, typical_shape, with_extent
 from convoy.lowering.emit.control import accumulate, loop, only_if
 from convoy.lowering.emit.formula import Formula, Reduction, Totals
 from convoy.lowering.emit.index import Index, all_of, vector_at
@@ -48,7 +49,7 @@ def emit_formula(module: GpuModule, nest: Nest) -> None:
     grain, taps = _rehearse(module, make)
     is_along_taps = grain.axis is not None and grain.axis >= len(view.shape)
     lanes = 1 if is_along_taps else _lanes(view, taps)
-    team = _team(module.chip, math.prod(view.shape) // lanes, taps, is_along_taps)
+    team = _team(module.chip, _usual_size(view.shape) // lanes, taps, is_along_taps)
     with module.kernel(names, f"{kind} team={team}" if team > 1 else kind) as kernel:
         formula, target = make(kernel), kernel.tensor(view)
         if formula.reduction and team > 1:
@@ -63,23 +64,23 @@ def emit_formula(module: GpuModule, nest: Nest) -> None:
 
 
 def _rehearse(module: GpuModule, make: _Maker) -> tuple[_Grain, int]:
-    """Emit one element to see how it reads memory. Also gives the taps of the reduction."""
+    """Emit one element to see how it reads memory. Also gives the reduction's usual taps."""
     with module.rehearsal() as kernel:
         formula = make(kernel)
         fold, rank = formula.reduction, len(formula.shape)
         extents = (*formula.shape, *(fold.extents if fold else ()))
-        axes = [Index.from_value(constant(0, I32), 0, max(extent, 1) - 1) for extent in extents]
+        axes = [Index.from_value(constant(0, I32), 0, maximum(n, 1) - 1) for n in extents]
         totals = fold.initial() if fold else []
         if fold and fold.size:
             totals = list(fold.step(axes[:rank], axes[rank:], totals))
         formula.finish(axes[:rank], totals)
-    taps = fold.size if fold else 1
+    taps = typical(fold.size) if fold else 1
     if not kernel.accesses:
         return _Grain(None, formula.dtype.itemsize), taps
-    view, offset = max(kernel.accesses.items(), key=lambda access: math.prod(access[0].shape))
+    view, offset = max(kernel.accesses.items(), key=lambda each: _usual_size(each[0].shape))
     factors, itemsize = dict(offset.terms), view.dtype.itemsize
     steps = {
-        axis: abs(factors[atom]) * itemsize
+        axis: abs(typical(factors[atom])) * itemsize
         for axis, index in enumerate(axes)
         for atom, _ in index.terms
         if atom in factors
@@ -88,15 +89,19 @@ def _rehearse(module: GpuModule, make: _Maker) -> tuple[_Grain, int]:
     return _Grain(min(near, key=steps.__getitem__, default=None), itemsize), taps
 
 
+def _usual_size(shape: Shape) -> int:
+    return math.prod(typical_shape(shape))
+
+
 def _last_axis(shape: Shape) -> int | None:
-    return max((axis for axis, extent in enumerate(shape) if extent > 1), default=None)
+    return max((axis for axis, n in enumerate(shape) if capacity(n) > 1), default=None)
 
 
 def _lanes(view: View, taps: int) -> int:
     axis = _last_axis(view.shape)
-    if axis is None or math.prod(view.shape) * taps < _FEWEST_RESULTS_FOR_VECTORS:
+    if axis is None or _usual_size(view.shape) * taps < _FEWEST_RESULTS_FOR_VECTORS:
         return 1
-    return math.gcd(view.shape[axis], _MAX_LANES, WIDEST_ACCESS_BYTES // view.dtype.itemsize)
+    return common_divisor(view.shape[axis], _MAX_LANES, WIDEST_ACCESS_BYTES // view.dtype.itemsize)
 
 
 def _team(chip: Chip, items: int, taps: int, is_along_taps: bool) -> int:
@@ -126,8 +131,8 @@ def _places(kernel: GpuKernel, view: View, lanes: int, grain: _Grain) -> Iterato
         yield from map(elements, kernel.items(*shape))
         return
     # A transposition: each warp takes a tile that has whole sectors both ways.
-    width = min(max(SECTOR_BYTES // (lanes * view.dtype.itemsize), 1), shape[last])
-    height = min(max(WARP // width, SECTOR_BYTES // grain.itemsize), shape[other])
+    width = min(max(SECTOR_BYTES // (lanes * view.dtype.itemsize), 1), capacity(shape[last]))
+    height = min(max(WARP // width, SECTOR_BYTES // grain.itemsize), capacity(shape[other]))
     tiles = with_extent(shape, last, ceil_div(shape[last], width))
     tiles = with_extent(tiles, other, ceil_div(shape[other], height))
     for *at, down, across in kernel.items(*tiles, height, width):
@@ -183,7 +188,7 @@ def emit_band(module: GpuModule, band: Band) -> bool:
     if last in tails or any(each.shape != rows for each in earlier if each in tails):
         return False
     is_contiguous = _last_axis(row) == _last_axis(last.shape)
-    size = _team(module.chip, math.prod(rows), math.prod(row), is_contiguous)
+    size = _team(module.chip, _usual_size(rows), _usual_size(row), is_contiguous)
     spacing = 1 if is_contiguous else SECTOR_BYTES // view.dtype.itemsize
     lanes = _lanes(view, 1) if is_contiguous else 1
     names = [name for each in band.nodes for name in module.network.layer_names(each)]

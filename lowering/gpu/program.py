@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
+from convoy.lowering.memory.sizes import SizeTable
 from convoy.lowering.program import Block, Weights, Work
 
 DEVICE_ALIGN = 256
@@ -38,12 +39,13 @@ class Launch(Work):
     block: Dim3
     shared_bytes: int
     """Dynamic shared memory, on top of what the kernel declares."""
-    arguments: tuple[Pointer, ...]
+    arguments: tuple[Pointer | int, ...]
+    """A number is an int64. It may be an `Extent`, as may an offset and the grid."""
 
 
 @dataclass(frozen=True)
 class CudaProgram:
-    """One PTX module, whose kernels take only pointers, and the launches that run the model.
+    """One PTX module, whose kernels take pointers and sizes, and the launches that run the model.
 
     A kernel reports an error by storing a `Status` in the int32 at the start of the arena, which
     is zero when a run begins. The rest of the arena, and the outputs, hold whatever was there.
@@ -54,3 +56,5 @@ class CudaProgram:
     weights: Weights
     blocks: tuple[Block, ...]
     arena_bytes: int
+    sizes: SizeTable | None = None
+    """If shapes vary."""

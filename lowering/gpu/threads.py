@@ -78,14 +78,15 @@ def unrolled_loop(count: int, together: int) -> Iterator[Index]:
 def where_below(index: Index, limit: int) -> Iterator[Index]:
     """Run the body if the index is below the limit, with an index that is known to be."""
     for _ in only_if(index.below(limit)):
-        yield index if index.high < limit else Index.from_value(index.value(), index.low, limit - 1)
+        is_known = index.is_always_below(limit)
+        yield index if is_known else Index.from_value(index.value(), index.low, limit - 1)
 
 
 def repeat(
     count: int, values: list[Val], step: Callable[[Index, list[Val]], list[Val]], *, unrolled: bool
 ) -> list[Val]:
     """Like `accumulate`, but the caller decides on unrolling. LLVM's own costs registers."""
-    if unrolled or count <= 1:
+    if unrolled or count in (0, 1):
         for trip in range(count):
             values = step(Index.of(trip), values)
         return values

@@ -37,6 +37,7 @@ from convoy.lowering.memory.views import Buffer, Space, View
 
 _CALLS = ("func.call", "llvm.call", "gpu.launch_func")
 _CONSTANTS = ("arith.constant", "llvm.mlir.constant")
+_BITS = {"i32": 32, "i64": 64, "index": 32}
 _DYNAMIC = -(2**31)  # How getelementptr marks an index that is an operand.
 
 
@@ -181,8 +182,8 @@ class Calls:
                 )
             case (name,) if name in _CONSTANTS and isinstance(attributes["value"], ir.IntegerAttr):
                 self._known[operation.result] = attributes["value"].value
-            case (name,) if name == EXTENT_OP and isinstance(operation.result.type, ir.IntegerType):
-                size, bits = self._given(extent_of(operation)), operation.result.type.width
+            case (name,) if name == EXTENT_OP and (bits := _BITS.get(str(operation.result.type))):
+                size = self._given(extent_of(operation))
                 fits = max(-least(size), capacity(size)) < 2 ** (bits - 1)
                 require(fits, f"has a size that does not fit {bits} bits")
                 self._known[operation.result] = size

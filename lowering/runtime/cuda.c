@@ -1,5 +1,6 @@
 /* The functions of a CUDA library. Creating a context opens the driver, uploads the weights and
- * builds a graph of the launches; a run points that graph at its buffers and replays it. */
+ * builds a graph of the launches; a run points that graph at its buffers and replays it.
+ * If shapes vary, setting them chooses the graph, or builds it. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -63,10 +64,10 @@ static int clear_status(struct context *context, CUstream stream) {
 
 static int fill_memory(struct context *context) {
   for (int32_t i = 0; i < BUFFER_COUNT; i++)
-    if (convoy_buffers[i].bytes) TRY(cuMemAlloc_v2, &context->buffers[i], convoy_buffers[i].bytes);
-  if (convoy_buffers[WEIGHTS].bytes)
+    if (convoy_buffers[i].room) TRY(cuMemAlloc_v2, &context->buffers[i], convoy_buffers[i].room);
+  if (convoy_buffers[WEIGHTS].room)
     TRY(cuMemcpyHtoDAsync_v2, context->buffers[WEIGHTS], convoy_weights,
-        convoy_buffers[WEIGHTS].bytes, context->stream);
+        convoy_buffers[WEIGHTS].room, context->stream);
   return clear_status(context, context->stream);
 }
 
@@ -75,7 +76,7 @@ static int prepare(struct context *context) {
   CHECK(load_kernels(context));
   CHECK(fill_memory(context));
   CHECK(create_staging(context));
-  return build_graph(context);
+  return VARIES ? CONVOY_OK : choose_graph(context);
 }
 
 static int start(struct context *context) {
@@ -88,7 +89,7 @@ static int start(struct context *context) {
 static void release(struct context *context) {
   /* Runs that net_run_device queued on other streams may still be using all of this. */
   if (context->has_queued_runs) context->driver.cuCtxSynchronize();
-  release_graph(context);
+  release_graphs(context);
   release_staging(context);
   for (int32_t i = 0; i < BUFFER_COUNT; i++)
     if (context->buffers[i]) context->driver.cuMemFree_v2(context->buffers[i]);
@@ -110,16 +111,23 @@ static void destroy(struct context *context) {
 /* One allocation holds the context and its tables, whose entries are all multiples of 8 bytes. */
 static struct context *allocate(void) {
   size_t launches = convoy_plan.launch_count, arguments = convoy_plan.argument_count;
-  size_t words = 2 * BUFFER_COUNT + (launches + 1) + 2 * arguments;
-  struct context *context =
-      calloc(1, sizeof *context + launches * sizeof(struct node) + words * sizeof(CUdeviceptr));
+  size_t own_bytes = (BUFFER_COUNT + 2 * launches + 1) * sizeof(CUdeviceptr) + SIZES_BYTES;
+  size_t graph_bytes = (SIZE_COUNT + BUFFER_COUNT + 2 * arguments) * sizeof(CUdeviceptr) +
+                       launches * sizeof(struct node);
+  struct context *context = calloc(1, sizeof *context + own_bytes + GRAPH_COUNT * graph_bytes);
   if (!context) return NULL;
   context->buffers = (CUdeviceptr *)(context + 1);
-  context->bound = context->buffers + BUFFER_COUNT;
-  context->nodes = (struct node *)(context->bound + BUFFER_COUNT);
-  context->events = (CUevent *)(context->nodes + launches);
-  context->arguments = (CUdeviceptr *)(context->events + launches + 1);
-  context->parameters = (void **)(context->arguments + arguments);
+  context->kernels = (CUfunction *)(context->buffers + BUFFER_COUNT);
+  context->events = (CUevent *)(context->kernels + launches);
+  context->sizes = (struct sizes *)(context->events + launches + 1);
+  for (int i = 0; i < GRAPH_COUNT; i++) {
+    struct graph *graph = &context->graphs[i];
+    graph->slots = (int64_t *)((char *)(context + 1) + own_bytes + i * graph_bytes);
+    graph->bound = (CUdeviceptr *)(graph->slots + SIZE_COUNT);
+    graph->nodes = (struct node *)(graph->bound + BUFFER_COUNT);
+    graph->arguments = (CUdeviceptr *)(graph->nodes + launches);
+    graph->parameters = (void **)(graph->arguments + arguments);
+  }
   return context;
 }
 
@@ -135,12 +143,27 @@ int PUBLIC(create)(struct context **out, int threads) {
   return status;
 }
 
+#if VARIES
+int PUBLIC(set_input_shapes)(struct context *context, const int64_t *const *shapes) {
+  if (!context) return CONVOY_INVALID_ARGUMENT;
+  CHECK(convoy_set_shapes(context->sizes, shapes));
+  int status = CALL(cuCtxPushCurrent_v2, context->cuda);
+  if (status == CONVOY_OK) status = leave(context, choose_graph(context));
+  if (status != CONVOY_OK) context->sizes->checksum = 0;
+  return status;
+}
+
+int PUBLIC(get_output_shapes)(const struct context *context, int64_t *const *shapes) {
+  return context ? convoy_get_shapes(context->sizes, shapes) : CONVOY_INVALID_ARGUMENT;
+}
+#endif
+
 static bool are_usable(const void *const *pointers, int32_t first, int32_t end) {
   for (int32_t i = first; i < end; i++) {
     if (!pointers) return false;
     uintptr_t address = (uintptr_t)pointers[i - first];
     const struct buffer *buffer = &convoy_buffers[i];
-    if (buffer->bytes && (!address || address % buffer->alignment)) return false;
+    if (buffer->room && (!address || address % buffer->alignment)) return false;
   }
   return true;
 }
@@ -149,6 +172,7 @@ static int enter(struct context *context, const void *const *inputs, void *const
   if (!context || !are_usable(inputs, FIRST_INPUT, FIRST_OUTPUT) ||
       !are_usable((const void *const *)outputs, FIRST_OUTPUT, BUFFER_COUNT))
     return CONVOY_INVALID_ARGUMENT;
+  if (VARIES) CHECK(convoy_check_shapes(context->sizes));
   return CALL(cuCtxPushCurrent_v2, context->cuda);
 }
 
@@ -184,12 +208,12 @@ static int run_from_host(struct context *context, const void *const *inputs, voi
   for (int32_t i = FIRST_INPUT; i < BUFFER_COUNT; i++) bind_buffer(context, i, buffers[i]);
   for (int32_t i = FIRST_INPUT; i < FIRST_OUTPUT; i++)
     if (buffers[i])
-      CHECK(upload(context, buffers[i], inputs[i - FIRST_INPUT], convoy_buffers[i].bytes));
+      CHECK(upload(context, buffers[i], inputs[i - FIRST_INPUT], bytes_of(context, i)));
   CHECK(launch_graph(context, context->stream));
   if (context->step_nanoseconds) CHECK(profile(context));
   for (int32_t i = FIRST_OUTPUT; i < BUFFER_COUNT; i++)
     if (buffers[i])
-      CHECK(download(context, outputs[i - FIRST_OUTPUT], buffers[i], convoy_buffers[i].bytes));
+      CHECK(download(context, outputs[i - FIRST_OUTPUT], buffers[i], bytes_of(context, i)));
   return finish(context, context->stream);
 }
 
@@ -206,10 +230,10 @@ static bool works_in_place(struct context *context, int32_t buffer, const void *
   if (address % convoy_plan.kernel_alignment) return false;
   for (int32_t i = FIRST_INPUT; buffer >= FIRST_OUTPUT && i < FIRST_OUTPUT; i++) {
     CUdeviceptr input = callers(i, inputs, outputs);
-    if (input < address + convoy_buffers[buffer].bytes && address < input + convoy_buffers[i].bytes)
+    if (input < address + bytes_of(context, buffer) && address < input + bytes_of(context, i))
       return false;
   }
-  if (address == context->bound[buffer]) return true;
+  if (address == context->graph->bound[buffer]) return true;
   CUresult result = context->driver.cuPointerGetAttribute(
       &reachable, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
   return result == CUDA_SUCCESS && reachable == address;
@@ -217,7 +241,7 @@ static bool works_in_place(struct context *context, int32_t buffer, const void *
 
 static int queue_on_device(struct context *context, const void *const *inputs, void *const *outputs,
                            CUstream stream) {
-  const CUdeviceptr *own = context->buffers;
+  const CUdeviceptr *own = context->buffers, *bound = context->graph->bound;
   CUstreamCaptureStatus capture;
   TRY(cuStreamIsCapturing, stream, &capture);
   context->has_queued_runs = true;
@@ -225,16 +249,15 @@ static int queue_on_device(struct context *context, const void *const *inputs, v
     if (!own[i]) continue;
     CUdeviceptr given = callers(i, inputs, outputs);
     bind_buffer(context, i, works_in_place(context, i, inputs, outputs) ? given : own[i]);
-    if (i < FIRST_OUTPUT && context->bound[i] != given)
-      TRY(cuMemcpyDtoDAsync_v2, own[i], given, convoy_buffers[i].bytes, stream);
+    if (i < FIRST_OUTPUT && bound[i] != given)
+      TRY(cuMemcpyDtoDAsync_v2, own[i], given, bytes_of(context, i), stream);
   }
   /* A graph cannot be launched into the caller's own capture, but its kernels can. */
   CHECK(capture == CU_STREAM_CAPTURE_STATUS_NONE ? launch_graph(context, stream)
                                                  : launch_kernels(context, stream, NULL));
   for (int32_t i = FIRST_OUTPUT; i < BUFFER_COUNT; i++)
-    if (own[i] && context->bound[i] == own[i])
-      TRY(cuMemcpyDtoDAsync_v2, callers(i, inputs, outputs), own[i], convoy_buffers[i].bytes,
-          stream);
+    if (own[i] && bound[i] == own[i])
+      TRY(cuMemcpyDtoDAsync_v2, callers(i, inputs, outputs), own[i], bytes_of(context, i), stream);
   return CONVOY_OK;
 }
 

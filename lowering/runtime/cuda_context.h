@@ -12,6 +12,7 @@
 #define DECLARE_FUNCTION(name, ...) CUresult (*name)(__VA_ARGS__);
 
 #define SLOT_COUNT 4
+#define GRAPH_COUNT (VARIES ? 8 : 1)
 
 /* Pinned memory for one part of a copy. */
 struct slot {
@@ -29,9 +30,20 @@ struct staging {
 };
 
 struct node {
-  CUfunction kernel;
   CUgraphNode handle;
-  bool is_stale; /* The executable graph has older arguments than the context. */
+  bool is_stale; /* The executable graph has older arguments than those listed here. */
+};
+
+/* The launches for one set of shapes. */
+struct graph {
+  uint64_t last_choice; /* 0 until it has shapes. */
+  int64_t *slots;       /* The sizes at those shapes. */
+  CUgraph source;       /* It names the nodes of the executable one. */
+  CUgraphExec executable;
+  CUdeviceptr *bound;     /* What the kernels use for each buffer: the context's, or the caller's. */
+  struct node *nodes;     /* For each launch. */
+  CUdeviceptr *arguments; /* Of all the launches, */
+  void **parameters;      /* and a pointer to each, which is how the driver takes them. */
 };
 
 struct context {
@@ -44,16 +56,19 @@ struct context {
   bool has_queued_runs; /* Since the last wait. */
   CUmodule module;
   CUstream stream;
-  CUgraph graph; /* It names the nodes of the executable one. */
-  CUgraphExec executable;
   struct staging staging;
-  CUdeviceptr *buffers;   /* The context's own. */
-  CUdeviceptr *bound;     /* What the kernels use for each: that, or the caller's. */
-  struct node *nodes;     /* For each launch. */
-  CUevent *events;        /* Before each launch and after the last, once they are profiled. */
-  CUdeviceptr *arguments; /* Of all the launches, */
-  void **parameters;      /* and a pointer to each, which is how the driver takes them. */
+  CUdeviceptr *buffers; /* The context's own. */
+  CUfunction *kernels;  /* For each launch. */
+  CUevent *events;      /* Before each launch and after the last, once they are profiled. */
+  struct sizes *sizes;
+  struct graph *graph; /* The one for those sizes. */
+  uint64_t choices;
+  struct graph graphs[GRAPH_COUNT];
 };
+
+static inline size_t bytes_of(const struct context *context, int32_t buffer) {
+  return SIZE(context->sizes->slots, convoy_buffers[buffer].bytes);
+}
 
 HIDDEN int status_of(struct context *context, CUresult result);
 
@@ -67,8 +82,9 @@ HIDDEN int status_of(struct context *context, CUresult result);
 
 /* cuda_graph.c */
 HIDDEN int load_kernels(struct context *context);
-HIDDEN int build_graph(struct context *context);
-HIDDEN void release_graph(struct context *context);
+/* Makes the graph for the context's sizes the current one. */
+HIDDEN int choose_graph(struct context *context);
+HIDDEN void release_graphs(struct context *context);
 /* Later launches find the buffer at this address. */
 HIDDEN void bind_buffer(struct context *context, int32_t buffer, CUdeviceptr address);
 HIDDEN int launch_graph(struct context *context, CUstream stream);

@@ -4,23 +4,25 @@
 #include <stdint.h>
 
 #include "exports.h"
+#include "sizes.h"
 
 /* The allocations on the device. The outputs follow the inputs. */
-enum { ARENA, WEIGHTS, FIRST_INPUT };
+enum { NO_BUFFER = -1, ARENA, WEIGHTS, FIRST_INPUT };
 
 struct buffer {
-  uint64_t bytes;
+  uint64_t room;      /* What it takes at the largest shape. */
+  uint64_t bytes;     /* A SIZE. */
   uint64_t alignment; /* That the caller's pointer must have. */
 };
 
 struct argument {
-  uint64_t buffer;
-  uint64_t offset;
+  int64_t buffer;  /* Without one, the argument is the offset alone. */
+  uint64_t offset; /* A SIZE. */
 };
 
 struct launch {
   uint32_t name_offset; /* In convoy_kernel_names. */
-  uint32_t grid[3];
+  uint32_t grid[3];     /* Each a SIZE. */
   uint32_t block[3];
   uint32_t shared_bytes;
   uint32_t most_shared_bytes; /* In any launch of the same kernel. */

@@ -20,7 +20,7 @@ int create_staging(struct context *context) {
   struct staging *staging = &context->staging;
   size_t largest = 0;
   for (int32_t i = FIRST_INPUT; i < BUFFER_COUNT; i++)
-    if (convoy_buffers[i].bytes > largest) largest = convoy_buffers[i].bytes;
+    if (convoy_buffers[i].room > largest) largest = convoy_buffers[i].room;
   size_t slot_bytes = (part_bytes(largest) + ALIGN - 1) / ALIGN * ALIGN;
   void *memory;
   int status = CALL(cuMemHostAlloc, &memory, ALIGN + SLOT_COUNT * slot_bytes, 0);

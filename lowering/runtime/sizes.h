@@ -36,7 +36,8 @@ extern HIDDEN const struct size_table convoy_size_table;
 /* For each output, its rank and then the slot of each extent. */
 extern HIDDEN const int32_t convoy_output_shapes[];
 
-#define SIZES_BYTES (VARIES ? sizeof(struct sizes) + convoy_size_table.slot_count * 8 : 0)
+#define SIZE_COUNT (VARIES ? convoy_size_table.slot_count : 0)
+#define SIZES_BYTES (VARIES ? sizeof(struct sizes) + SIZE_COUNT * sizeof(int64_t) : 0)
 
 /* After a failure, no shapes are set. */
 HIDDEN int convoy_set_shapes(struct sizes *sizes, const int64_t *const *input_shapes);

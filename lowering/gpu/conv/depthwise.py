@@ -33,10 +33,13 @@ class Depthwise(GpuAlgorithm):
     """Knobs: each of a block's `threads` computes `rows` rows of the result."""
 
     name = "depthwise"
+    takes_varying_sizes = True
 
     def refusal(self) -> str | None:
         if not self.workload.is_depthwise:
             return "each group must have one input channel"
+        if not self.workload.has_fixed_channels:
+            return "only the pixels may vary"
         is_tall = self.geometry.rows.size > _MAX_WINDOW_ROWS
         return f"the window has over {_MAX_WINDOW_ROWS} rows" if is_tall else None
 
@@ -82,7 +85,7 @@ class Depthwise(GpuAlgorithm):
         return MEMORY_LATENCY_CYCLES + max(queued * threads / WARP * per_warp, 2 * instructions)
 
     def emit(self, layer: GpuLayer, knobs: Knobs) -> None:
-        workload, g = layer.workload, layer.workload.geometry
+        workload, g = layer.workload, layer.workload.sizes
         with layer.kernel() as kernel:
             image, weights = layer.image(kernel), layer.weights(kernel)
             results = Results(layer, kernel)
@@ -131,7 +134,7 @@ class Depthwise(GpuAlgorithm):
 
     def _items(self, kernel: GpuKernel, knobs: Knobs) -> Iterator[tuple[Index, ...]]:
         """A thread's first `[n, y, x, group, filter]`."""
-        g, layout = self.geometry, self.workload.layout
+        g, layout = self.workload.sizes, self.workload.layout
         lanes = 1 if self.workload.transposed else self._lanes
         vectors = g.out_channels // lanes
         block = layout.block("C") // lanes if layout.is_blocked else 1

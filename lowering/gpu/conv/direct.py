@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convoy.dialect.layout import Layout
+from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import I32, Shape, ceil_div, round_up
 from convoy.lowering.emit.index import Index, all_of, vector_at
 from convoy.lowering.emit.memory import Tensor
@@ -67,9 +68,8 @@ class DirectKernel:
 
     def __post_init__(self) -> None:
         workload, g = self.workload, self.workload.geometry
-        n, f, y, x = blocks = [self.tilings[axis].block for axis in AXES]
-        extents = (g.batch, workload.filters, g.out_height, g.out_width)
-        self.grid = (g.groups, self.splits, *map(ceil_div, extents, blocks))
+        n, f, y, x = (self.tilings[axis].block for axis in AXES)
+        self.grid = self._grid(g)
         self.block_shape = [math.prod(self._threads(axes)) for axes in self.thread_axes]
         self.steps = ceil_div(g.group_inputs, self.step_words * WORD_BYTES * self.splits)
         self.slots = [min(count, self.steps) for count in self.buffers]
@@ -89,6 +89,11 @@ class DirectKernel:
         words = math.prod(self.patch.shape), weight_words
         self.tile_bytes = [round_up(count, BANKS) * WORD_BYTES for count in words]
 
+    def _grid(self, g: ConvGeometry) -> Shape:
+        extents = (g.batch, g.group_outputs, g.out_height, g.out_width)
+        blocks = (self.tilings[axis].block for axis in AXES)
+        return g.groups, self.splits, *map(ceil_div, extents, blocks)
+
     def _threads(self, axes: str) -> Shape:
         return tuple(self.tilings[axis].threads for axis in axes)
 
@@ -105,7 +110,7 @@ class DirectKernel:
 
     def emit(self, layer: GpuLayer) -> None:
         with summing_kernel(layer, self.splits) as (kernel, sink):
-            group, split, *block = kernel.blocks(*self.grid)
+            group, split, *block = kernel.blocks(*self._grid(self.workload.sizes))
             n, f, y, x = (at * self.tilings[a].block for at, a in zip(block, AXES, strict=True))
             owned, first_word = self._share_out(kernel), split * self.steps * self.step_words
             inputs = self.patch.allocate(kernel, self.slots[0])

@@ -32,6 +32,7 @@ _BASE_REGISTERS = 32
 
 class Dp4a(GpuAlgorithm):
     name = "dp4a"
+    takes_varying_sizes = True
 
     def refusal(self) -> str | None:
         if not self.workload.is_bytes:

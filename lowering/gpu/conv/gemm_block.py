@@ -53,7 +53,7 @@ def pixel_stream(
     computes: bool,
 ) -> Stream:
     """`tile` is `[slot, pixel, word]`. If it `computes`, the input need not lie in memory."""
-    workload, g = layer.workload, layer.workload.geometry
+    workload, g = layer.workload, layer.workload.sizes
     shape = (tile.shape[1], tile.shape[2] * WORD_BYTES // packing.piece_bytes)
     image = layer.image(kernel) if computes else layer.packed_image(kernel, packing)
     window = (g.rows.size, g.columns.size, packing.channels // packing.piece)
@@ -62,8 +62,8 @@ def pixel_stream(
         row, column = at
         depth = (block.split * block.steps + step) * shape[1] + column
         down, across, run = coordinates(depth, window)
-        pixel = (block.first_pixel + row).at_most(workload.pixels - 1)
-        n, y, x = coordinates(pixel, (g.batch, g.out_height, g.out_width))
+        pixel = (block.first_pixel + row).at_most(math.prod(workload.pixel_shape) - 1)
+        n, y, x = coordinates(pixel, workload.pixel_shape)
         y = y * g.rows.stride + down * g.rows.dilation - g.rows.before
         x = x * g.columns.stride + across * g.columns.dilation - g.columns.before
         target = tile.at(slot, row, column * (packing.piece_bytes // WORD_BYTES))
@@ -97,7 +97,7 @@ def finish(
     workload: GpuWorkload, kernel: GpuKernel, block: Block, parts: Tensor, sink: Sink
 ) -> None:
     """A thread keeps its filters, so that it loads their bias and their scales only once."""
-    g, (count, rows, columns) = workload.geometry, parts.shape
+    count, rows, columns = parts.shape
     across = min(columns // QUAD, kernel.thread_count)
     down = min(rows, kernel.thread_count // across)
     top, left = coordinates(kernel.thread, (kernel.thread_count // across, across))
@@ -106,7 +106,7 @@ def finish(
         for trip in unrolled_loop(rows // down, unrolled):
             row = trip * down + top % down
             first, *others = (parts[n, row, vector_at(quad * QUAD, QUAD)] for n in range(count))
-            pixel = unravel(first_pixel + row, (g.batch, g.out_height, g.out_width))
+            pixel = unravel(first_pixel + row, workload.pixel_shape)
             sink.store((*pixel, block.group, first_filter), sum(others, first), block.split)
 
     for quad in (left + start for start in range(0, columns // QUAD, across)):
@@ -115,11 +115,11 @@ def finish(
             # four, and read past the end of an input.
             number, (quads, short) = (
                 block.first_filter // QUAD + quad,
-                divmod(workload.filters, QUAD),
+                divmod(workload.sizes.group_outputs, QUAD),
             )
             for own in [number] if short else where_below(number, quads):
                 # A test of each row's bounds would keep its loads from starting early.
-                whole = workload.pixels // rows if rows > down else 0
+                whole = math.prod(workload.pixel_shape) // rows if rows > down else 0
                 for tile in where_below(block.first_pixel // rows, whole):
                     finish_rows(tile * rows, quad, own * QUAD, _UNROLLED_ROUNDS)
                 for _ in only_if(Index.of(whole - 1).below(block.first_pixel // rows)):

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+from convoy.dialect.extent import capacity, typical, varies
+from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import I32, DType, ceil_div
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor
@@ -72,6 +74,7 @@ class WarpWork(NamedTuple):
 
 class ImplicitGemm(GpuAlgorithm):
     generator: ClassVar[type[Gemm]]
+    takes_varying_sizes = True
 
     def knobs(self) -> Mapping[str, Sequence[int]]:
         return {
@@ -155,6 +158,7 @@ class Gemm:
 
     @classmethod
     def _depth_bytes(cls, workload: GpuWorkload) -> int:
+        """It may vary, and so may the steps."""
         packing = cls.packing(workload)
         return workload.taps * packing.channels * packing.dtype.itemsize
 
@@ -163,7 +167,7 @@ class Gemm:
 
     @classmethod
     def proposals(cls, workload: GpuWorkload) -> Iterator[Self]:
-        depth, chip = cls._depth_bytes(workload), workload.chip
+        depth, chip = typical(cls._depth_bytes(workload)), workload.chip
         for pixels, filters, step in itertools.product(
             fitting(powers_of_two(16, 128), workload.pixels),
             fitting(powers_of_two(8, 128), workload.filters),
@@ -189,9 +193,13 @@ class Gemm:
             (self.block_filters, self.step_bytes // WIDEST_ACCESS_BYTES),
         )
 
+    def _slots(self, workload: GpuWorkload) -> int:
+        return min(self.stages, capacity(self._steps(workload)))
+
     def _shared_bytes(self, workload: GpuWorkload) -> int:
-        slots = min(self.stages, self._steps(workload))
-        operands = slots * (self.block_pixels + self.block_filters) * self.step_bytes
+        operands = (
+            self._slots(workload) * (self.block_pixels + self.block_filters) * self.step_bytes
+        )
         sums = self.warps_depth * self.block_pixels * self.block_filters * WORD_BYTES
         return max(operands, sums)
 
@@ -206,7 +214,7 @@ class Gemm:
         gathers, loads = (passes(shape, self._threads) for shape in self._copies(workload))
         slices = min(self.step_bytes // (self.warps_depth * self.SLICE[2]), 4)
         operands = self.warp_work(workload).registers * slices / 5
-        addresses = (3.7 * gathers + 1.6 * loads) * (self._steps(workload) > 1)
+        addresses = (3.7 * gathers + 1.6 * loads) * (self._steps(workload) != 1)
         addresses += 1.7 * gathers * (workload.taps > 1)
         sums = 1.1 * math.prod(self.warp_tile) / WARP
         return round(self.SPARE_REGISTERS + sums + operands + addresses)
@@ -223,17 +231,17 @@ class Gemm:
     def demand(self, workload: GpuWorkload) -> Demand:
         warp, steps, packing = (
             self.warp_work(workload),
-            self._steps(workload),
+            typical(self._steps(workload)),
             self.packing(workload),
         )
         slices = self.warps_pixels * self.warps_filters * self.step_bytes // self.SLICE[2]
         gathers, loads = (passes(shape, self._threads) for shape in self._copies(workload))
         element, sums = packing.dtype.itemsize, self.block_pixels * self.block_filters
-        depth = self._depth_bytes(workload)
+        depth = typical(self._depth_bytes(workload))
         filled = depth / (steps * self.splits)
         tile_bytes = (self.block_pixels + self.block_filters) * self.step_bytes
         # Neighbouring taps of a row of the window lie side by side.
-        pitch, stretch = packing.channels * element, min(self.step_bytes, depth)
+        pitch, stretch = typical(packing.channels) * element, min(self.step_bytes, depth)
         run = min(pitch * workload.geometry.columns.size, stretch)
         pixel_lines = self.block_pixels * filled / run * _lines(run, pitch)
         filter_lines = self.block_filters * filled / stretch * _lines(stretch, depth)
@@ -255,7 +263,10 @@ class Gemm:
             finish_rounds=rounds,
             finish_waits=waits,
             has_residual=workload.has_residual,
-            hot_requests=self._grid(workload)[2] * LINE_BYTES / stretch * _lines(stretch, depth),
+            hot_requests=self._grid(workload.geometry)[2]
+            * LINE_BYTES
+            / stretch
+            * _lines(stretch, depth),
             finish_shared_bytes=2 * self.warps_depth * sums * WORD_BYTES,
             stored_lines=self.block_pixels * _lines(row, workload.filters * stored),
             memory_bytes=workload.memory_bytes(element),
@@ -264,7 +275,7 @@ class Gemm:
         block = Footprint(
             self._threads, self._likely_registers(workload), self._shared_bytes(workload)
         )
-        return Demand.of(work, math.prod(self._grid(workload)), block, workload.chip)
+        return Demand.of(work, math.prod(self._grid(workload.geometry)), block, workload.chip)
 
     def pays_to_compute_input(self, workload: GpuWorkload, instructions: int) -> bool:
         """Each tile of filters computes it again, and a long main loop waits for its loads."""
@@ -282,8 +293,10 @@ class Gemm:
     def _holds_whole_input(self, workload: GpuWorkload) -> bool:
         """Whether a block can compute all its pixels at once, and wait for memory only once."""
         steps, chip = self._steps(workload), workload.chip
+        if varies(steps):
+            return False
         needed = self._shared_bytes(workload) + steps * self.block_pixels * self.step_bytes
-        resident = min(ceil_div(math.prod(self._grid(workload)), chip.multiprocessors), 4)
+        resident = min(ceil_div(math.prod(self._grid(workload.geometry)), chip.multiprocessors), 4)
         pieces = steps * passes(self._copies(workload)[0], self._threads)
         fits = resident * needed <= chip.shared_bytes and not too_many_copies(pieces)
         return steps <= self.stages or fits
@@ -299,21 +312,21 @@ class Gemm:
         is_light = workload.geometry.group_inputs <= QUAD or (workload.taps == 1 and is_same_width)
         return is_light and self.pays_to_compute_input(workload, _REPACKING_INSTRUCTIONS)
 
-    def _grid(self, workload: GpuWorkload) -> tuple[int, int, int, int]:
+    def _grid(self, g: ConvGeometry) -> tuple[int, int, int, int]:
         return (
-            workload.geometry.groups,
+            g.groups,
             self.splits,
-            ceil_div(workload.pixels, self.block_pixels),
-            ceil_div(workload.filters, self.block_filters),
+            ceil_div(g.batch * g.out_height * g.out_width, self.block_pixels),
+            ceil_div(g.group_outputs, self.block_filters),
         )
 
     def emit(self, layer: GpuLayer) -> None:
         workload, steps = layer.workload, self._steps(layer.workload)
-        slots, words = min(self.stages, steps), self.step_bytes // WORD_BYTES
+        slots, words = self._slots(workload), self.step_bytes // WORD_BYTES
         with summing_kernel(layer, self.splits) as (kernel, sink):
             computes = self._computes_input(layer)
             is_whole = computes and self._holds_whole_input(workload)
-            group, split, row, column = kernel.blocks(*self._grid(workload))
+            group, split, row, column = kernel.blocks(*self._grid(workload.sizes))
             block = Block(group, split, row * self.block_pixels, column * self.block_filters, steps)
             thread, _, _ = kernel.threads(self._threads)
             warps = (self.warps_depth, self.warps_pixels, self.warps_filters)

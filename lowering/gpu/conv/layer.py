@@ -73,7 +73,7 @@ class GpuLayer:
 
     @property
     def _image_shape(self) -> Shape:
-        g = self.workload.geometry
+        g = self.workload.sizes
         return g.batch, g.height, g.width, g.groups, g.group_inputs
 
     @property
@@ -123,7 +123,7 @@ class GpuLayer:
         if (known := self.constant_weights) is not None:
             by_tap = kernel.constant(known.transpose(2, 3, 4, 0, 1).copy())
             return by_tap.reindexed(known.shape, lambda g, f, y, x, c: (y, x, c, g, f))
-        g, (node, dtype) = self.workload.geometry, self.source.weight
+        g, (node, dtype) = self.workload.sizes, self.source.weight
         shape = (g.groups, g.group_outputs, g.rows.size, g.columns.size, g.group_inputs)
         return reindexed(
             with_sign(self.elements(kernel)[node], dtype), shape, self.source.in_weight
@@ -133,7 +133,7 @@ class GpuLayer:
         self, kernel: GpuKernel, dtype: DType, channels: int, *, as_tf32: bool = False
     ) -> Tensor:
         """`[group, filter, tap * channels + channel]`, in rows of whole 16-byte pieces."""
-        g, taps = self.workload.geometry, self.workload.taps
+        g, taps = self.workload.sizes, self.workload.taps
         piece = WIDEST_ACCESS_BYTES // dtype.itemsize
         shape = (g.groups, g.group_outputs, round_up(taps * channels, piece))
         window = (g.rows.size, g.columns.size, channels)

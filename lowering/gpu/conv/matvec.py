@@ -6,8 +6,10 @@ A team of threads shares each filter, and reads its weights once, side by side.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from convoy.dialect.extent import least
 from convoy.dialect.types import F16, I32, ceil_div
 from convoy.lowering.emit.control import accumulate, loop, only_if
 from convoy.lowering.emit.index import Index, unravel, vector_at
@@ -40,9 +42,13 @@ _RESIDENT_THREADS = 1024
 
 
 class Matvec(GpuAlgorithm):
-    """Knobs: a block has `threads`, and a `team` of them shares each filter."""
+    """Knobs: a block has `threads`, and a `team` of them shares each filter.
+
+    A block takes as many pixels as the typical shape has.
+    """
 
     name = "matvec"
+    takes_varying_sizes = True
 
     def precedence(self) -> int:
         return 2
@@ -51,11 +57,13 @@ class Matvec(GpuAlgorithm):
         return {"team": powers_of_two(1, 512), "threads": powers_of_two(32, 512)}
 
     def refusal(self) -> str | None:
-        workload, g = self.workload, self.geometry
+        workload, g = self.workload, self.workload.sizes
         windows = (g.rows, g.columns)
-        is_inside = g.out_height <= g.height and g.out_width <= g.width
+        is_inside = min(least(g.height - g.out_height), least(g.width - g.out_width)) >= 0
         if workload.taps > 1 or not is_inside or any(window.is_padded for window in windows):
             return "it needs a 1x1 window without padding"
+        if not workload.has_fixed_channels:
+            return "only the pixels may vary"
         return f"it takes at most {_MAX_PIXELS} pixels" if workload.pixels > _MAX_PIXELS else None
 
     def packing(self) -> Packing:
@@ -96,21 +104,24 @@ class Matvec(GpuAlgorithm):
     def can_repeat(self, earlier: Matvec) -> bool:
         is_plain = not (self.workload.transposed or earlier.workload.transposed)
         is_small = earlier.workload.sums <= _MAX_KEPT_SUMS and earlier.geometry.groups == 1
-        return is_plain and is_small and self.workload.has_constant_weights
+        is_fixed = not (self.workload.varying or earlier.workload.varying)
+        return is_plain and is_small and is_fixed and self.workload.has_constant_weights
 
     def emit(self, layer: GpuLayer, knobs: Knobs) -> None:
         first = _repeated_layer(layer.module, layer.result)
         threads, size = _MOST_THREADS if first else knobs["threads"], knobs["team"]
         with layer.kernel(*[first] if first else []) as kernel:
             teams = threads // size
-            group, block = kernel.blocks(
-                self.geometry.groups, ceil_div(self.workload.filters, teams)
+            stretches = ceil_div(math.prod(self.workload.pixel_shape), self.workload.pixels)
+            stretch, group, block = kernel.blocks(
+                stretches, self.geometry.groups, ceil_div(self.workload.filters, teams)
             )
             team, member = coordinates(kernel.threads(threads)[0], (teams, size))
             if first:
                 Matvec(first.workload, self.target)._compute_in_block(first, kernel)
             image = layer.image(kernel) if first else layer.packed_image(kernel, self.packing())
-            self._multiply(layer, kernel, image, group, [block * teams + team], member, size)
+            corner = stretch * self.workload.pixels, group
+            self._multiply(layer, kernel, image, corner, [block * teams + team], member, size)
 
     def _compute_in_block(self, layer: GpuLayer, kernel: GpuKernel) -> None:
         """All the layer's results, into shared memory."""
@@ -124,7 +135,7 @@ class Matvec(GpuAlgorithm):
         at_once = min(rounds, _MAX_FILTERS_AT_ONCE)
         for trip in loop(ceil_div(rounds, at_once)):
             filters = [(trip * at_once + each) * teams + team for each in range(at_once)]
-            self._multiply(layer, kernel, image, Index(), filters, member, size)
+            self._multiply(layer, kernel, image, (Index(), Index()), filters, member, size)
         barrier()
 
     def _multiply(
@@ -132,24 +143,27 @@ class Matvec(GpuAlgorithm):
         layer: GpuLayer,
         kernel: GpuKernel,
         image: Source,
-        group: Index,
+        corner: tuple[Index, Index],
         filters: Sequence[Index],
         member: Index,
         size: int,
     ) -> None:
-        """Store a group's results for some filters, as one `member` of a team of `size`."""
+        """Store a group's results for some filters, as one `member` of a team of `size`.
+
+        `corner` is the first pixel, and the group.
+        """
         workload, g, dtypes = layer.workload, layer.workload.geometry, layer.workload.word_dtypes
         packing, pieces = self.packing(), self._pieces
         stored = F16 if workload.multiplies_halves else dtypes[1]
         matrix = layer.weight_matrix(kernel, stored, packing.channels)
-        image_shape = (g.batch, g.out_height, g.out_width)
-        pixels = [unravel(pixel, image_shape) for pixel in range(workload.pixels)]
-        places = list(itertools.product(filters, pixels))
+        (first, group), shape = corner, workload.pixel_shape
+        places = list(itertools.product(filters, (first + n for n in range(workload.pixels))))
 
         def add_piece(piece: Index, sums: list[Val]) -> list[Val]:
             run, updated = piece.at_most(pieces - 1), []
             channels = vector_at(run * packing.piece, packing.piece)
-            for (f, (n, y, x)), before in zip(places, sums, strict=True):
+            for (f, number), before in zip(places, sums, strict=True):
+                n, y, x = unravel(number.at_most(math.prod(shape) - 1), shape)
                 row = f.at_most(workload.filters - 1)
                 weights = matrix[group, row, channels].to(dtypes[1]).bits_as(I32)
                 pixel = (n, y * g.rows.stride, x * g.columns.stride, group)
@@ -172,8 +186,8 @@ class Matvec(GpuAlgorithm):
         sums = combine_across(kernel, sums, added, size)
         results = Results(layer, kernel)
         for _ in only_if(member.below(1)):
-            for (f, pixel), total in zip(places, sums, strict=True):
-                results.store((*pixel, group, f), total)
+            for (f, number), total in zip(places, sums, strict=True):
+                results.store((*unravel(number, shape), group, f), total)
 
 
 def is_repeated(module: GpuModule, node: Node) -> bool:

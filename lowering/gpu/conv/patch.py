@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from convoy.dialect.extent import capacity, common_divisor
 from convoy.dialect.types import I32, Array, Shape, dense_strides, round_up
 from convoy.dialect.window import Window
 from convoy.lowering.emit.index import Index, all_of, linear
@@ -73,7 +74,7 @@ class Patch:
 
     @staticmethod
     def of(workload: GpuWorkload, images: int, height: int, width: int, words: int) -> Patch:
-        g, packing = workload.geometry, workload.packing(workload.input_dtype)
+        g, packing = workload.sizes, workload.packing(workload.input_dtype)
         rows, columns = Span(g.rows, height), Span(g.columns, width)
         is_planar = packing.channels == WORD_BYTES or (
             packing.is_in_place and workload.layout.block("C") == WORD_BYTES
@@ -81,8 +82,8 @@ class Patch:
         if not is_planar:
             piece = math.gcd(packing.piece // WORD_BYTES, words)
             return Patch(images, rows, columns, words, piece, is_planar)
-        advance = width * g.columns.stride if width < g.out_width else 0
-        run = math.gcd(_WIDEST_WORDS, g.width, advance) if columns.pitch == 1 else 1
+        advance = width * g.columns.stride if width < capacity(g.out_width) else 0
+        run = common_divisor(_WIDEST_WORDS, g.width, advance) if columns.pitch == 1 else 1
         return Patch(images, rows, columns._replace(run=run), words, run, is_planar)
 
     def in_order(self, n: T, y: T, x: T, word: T) -> tuple[T, T, T, T]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -78,21 +77,23 @@ def run_pipeline(
 ) -> list[Val]:
     """Run `sums = multiply(step, sums)`, with each stream's tile in its slot `step % slots`.
 
-    Streams that take turns in several slots must all have the same number, at most `steps`.
+    Streams that take turns in several slots must all have the same number. Only where `steps` varies
+    may it be below that number.
     """
     is_async, whole = kernel.chip.has_async_copy, [each for each in streams if each.is_whole]
     streams = [each for each in streams if not each.is_whole]
     ahead = max(stream.slots for stream in streams) - 1
     early = [stream for stream in streams if stream.slots > 1]
     late = [stream for stream in streams if stream.slots == 1]
-    for first in range(ahead):
-        _land(_start(kernel, early, Index.of(first), Index.of(first), True))
-    for stream, slot in itertools.product(whole, map(Index.of, range(steps))):
-        _land([_load(stream, *each) for each in _pieces(kernel, stream, slot, slot)])
+    for first in map(Index.of, range(ahead)):
+        _land(_start(kernel, early, first, first, first.below(steps)))
+    for stream in whole:
+        for slot in map(Index.of, range(stream.slots)):
+            _land([_load(stream, *each) for each in _pieces(kernel, stream, slot, slot)])
 
     def trip(step: Index, sums: list[Val]) -> list[Val]:
         if late:
-            if steps > 1:
+            if steps != 1:
                 barrier()
             _land(_start(kernel, late, step, Index(), True))
         if is_async:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from convoy.dialect.extent import capacity, common_divisor
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import I32, TensorType, round_up
 from convoy.lowering.emit.control import only_if
@@ -26,6 +27,8 @@ QUAD = 4
 """Sums are finished four filters at a time: 16 bytes."""
 
 MAX_SPLITS = 32
+_MAX_PARTIAL_SUMS = 2**26
+"""Splits that suit the typical shape also take their room in the arena at the largest."""
 
 
 class Sink(Protocol):
@@ -47,11 +50,9 @@ class Results:
     def store(self, at: Sequence[Index], sums: Val, split: Index | None = None) -> None:
         *pixel, group, first = at
         # Each run of this many filters writes consecutive channels of one pixel.
-        lanes = math.gcd(sums.lanes, self._layer.source.geometry.group_outputs)
+        lanes = common_divisor(sums.lanes, self._layer.source.geometry.group_outputs)
         for start in range(0, sums.lanes, lanes):
-            for _ in only_if(
-                _exists(self._layer.workload.geometry, (*pixel, group, first + start))
-            ):
+            for _ in only_if(_exists(self._layer.workload.sizes, (*pixel, group, first + start))):
                 part = sums.shuffle(range(start, start + lanes))
                 self.finish((*pixel, group, vector_at(first + start, lanes)), part)
 
@@ -87,7 +88,7 @@ def _constant_starts(layer: GpuLayer, kernel: GpuKernel) -> Tensor | None:
 
 class _PartialSums:
     def __init__(self, layer: GpuLayer, kernel: GpuKernel, view: View) -> None:
-        self._geometry = layer.workload.geometry
+        self._geometry = layer.workload.sizes
         self._tensor = kernel.tensor(view)
 
     def store(self, at: Sequence[Index], sums: Val, split: Index) -> None:
@@ -105,7 +106,7 @@ def summing_kernel(layer: GpuLayer, splits: int) -> Iterator[tuple[GpuKernel, Si
         with layer.kernel() as kernel:
             yield kernel, Results(layer, kernel)
         return
-    g, name = layer.workload.geometry, layer.name
+    g, name = layer.workload.sizes, layer.name
     shape = (g.batch, g.out_height, g.out_width, g.groups, round_up(g.group_outputs, QUAD))
     view = layer.module.temporary(TensorType.of((splits, *shape), layer.workload.sum_dtype), name)
     with layer.kernel() as kernel:
@@ -121,6 +122,9 @@ def summing_kernel(layer: GpuLayer, splits: int) -> Iterator[tuple[GpuKernel, Si
 def useful_splits(workload: GpuWorkload, blocks: int, steps: int) -> list[int]:
     """Splits that would put idle multiprocessors to work."""
     most = min(2 * workload.chip.multiprocessors // blocks, steps // 2, MAX_SPLITS)
+    if workload.varying:
+        largest = capacity(math.prod(workload.pixel_shape) * workload.sizes.out_channels)
+        most = min(most, _MAX_PARTIAL_SUMS // largest)
     return [1, *(splits for splits in (2, 3, 4, 6, 8, 9, 12, 16, 18, 32) if splits <= most)]
 
 
@@ -130,7 +134,7 @@ def split_bytes(workload: GpuWorkload, splits: int) -> int:
 
 def emit_without_taps(layer: GpuLayer) -> None:
     """For the outputs that lie between the reach of two input pixels: their sums are zero."""
-    g = layer.workload.geometry
+    g = layer.workload.sizes
     with layer.kernel() as kernel:
         results = Results(layer, kernel)
         for at in kernel.items(g.batch, g.out_height, g.out_width, g.groups, g.group_outputs):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from convoy.dialect.types import F16, F32, I8, I32, U8, DType, round_up
+from convoy.dialect.extent import capacity, common_divisor, varies
+from convoy.dialect.ops.conv import ConvGeometry
+from convoy.dialect.types import F16, F32, I8, I32, U8, DType, Shape, round_up
 from convoy.lowering.gpu.chips import WIDEST_ACCESS_BYTES, WORD_BYTES, Chip
 from convoy.lowering.gpu.conv.forms import Phases, as_plain_convolution
 from convoy.lowering.schedule.workload import Workload
@@ -17,7 +18,7 @@ class Packing(NamedTuple):
 
     dtype: DType
     channels: int
-    """With padding up to whole words."""
+    """With padding up to whole words. In a matmul it may vary."""
     piece: int
     """How many of them one aligned load fetches."""
     is_in_place: bool
@@ -41,7 +42,7 @@ class GpuWorkload(Workload):
     def restating(workload: Workload, chip: Chip) -> GpuWorkload | None:
         """None if it is left to its formula. A zero point must fold into the bias."""
         g, dtype, is_constant = (
-            workload.geometry,
+            workload.sizes,
             workload.input_dtype,
             workload.has_constant_weights,
         )
@@ -50,9 +51,9 @@ class GpuWorkload(Workload):
             return None
         if workload.transposed and not (is_constant and g.rows.dilation == g.columns.dilation == 1):
             return None
-        return GpuWorkload(
+        restated = GpuWorkload(
             workload.kind,
-            as_plain_convolution(workload.kind, g, Phases.of(workload.kind, g)),
+            workload.geometry,
             workload.layout,
             dtype,
             workload.weight_dtype,
@@ -61,6 +62,22 @@ class GpuWorkload(Workload):
             workload.has_zero_point,
             chip=chip,
         )
+        return restated.with_sizes(
+            as_plain_convolution(workload.kind, g, Phases.of(workload.kind, g))
+        )
+
+    def with_sizes(self, sizes: ConvGeometry) -> GpuWorkload:
+        return replace(self, geometry=sizes.typical, varying=sizes if sizes.varies else None)
+
+    @property
+    def pixel_shape(self) -> Shape:
+        """Of the result, for generators. The estimates go by `pixels`."""
+        return self.sizes.batch, self.sizes.out_height, self.sizes.out_width
+
+    @property
+    def has_fixed_channels(self) -> bool:
+        """Only a matmul of two computed tensors may not."""
+        return not varies(self.sizes.in_channels, self.sizes.out_channels, self.sizes.groups)
 
     @property
     def pixels(self) -> int:
@@ -108,17 +125,17 @@ class GpuWorkload(Workload):
         return self._packings[dtype]
 
     def _packing(self, dtype: DType) -> Packing:
-        channels, block = self.geometry.group_inputs, self.layout.block("C")
+        channels, block = self.sizes.group_inputs, self.layout.block("C")
         word, widest = WORD_BYTES // dtype.itemsize, WIDEST_ACCESS_BYTES // dtype.itemsize
         # A block's padding may hold anything, but any integer times a zero weight is zero.
-        uses_padding = dtype.kind != "f" and block % word == 0 and self.geometry.groups == 1
+        uses_padding = dtype.kind != "f" and block % word == 0 and self.sizes.groups == 1
         stored = round_up(channels, word) if uses_padding else channels
-        piece = math.gcd(widest, stored, block if self.layout.is_blocked else 0)
+        piece = common_divisor(widest, stored, block if self.layout.is_blocked else 0)
         if (
             dtype in (self.input_dtype, F16)
             and self.layout.axes[-1].letter == "C"
             and piece >= word
         ):
             return Packing(dtype, stored, piece, is_in_place=True)
-        padded = round_up(channels, widest if channels > widest else word)
-        return Packing(dtype, padded, math.gcd(widest, padded), is_in_place=False)
+        padded = round_up(channels, widest if capacity(channels) > widest else word)
+        return Packing(dtype, padded, common_divisor(widest, padded), is_in_place=False)

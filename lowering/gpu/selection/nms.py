@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from convoy.dialect.extent import capacity
 from convoy.dialect.ops import Nms
 from convoy.dialect.types import F32, I32, I64, U64, TensorType, Value, ceil_div, round_up, shape_of
 from convoy.lowering.emit.control import accumulate, only_if, while_loop
@@ -37,7 +38,7 @@ def emit_nms(module: GpuModule, op: Nms, views: Mapping[Value, View]) -> None:
     starts = module.temporary(TensorType.of((images, classes), I32), op.name)
     steps = _Steps(module, op, views, records, counts, starts)
     steps.suppress()
-    if op.image_capacity < classes * op.class_capacity:
+    if op.image_capacity < capacity(classes) * op.class_capacity:
         steps.cut_off()
     steps.scan()
     steps.write_rows()
@@ -77,7 +78,7 @@ class _Steps:
     def cut_off(self) -> None:
         """Find, bit by bit, the highest rank that no more rows than the capacity come before."""
         images, classes = self.counts.shape
-        slot_bits = (classes * self.op.class_capacity).bit_length()
+        slot_bits = (capacity(classes) * self.op.class_capacity).bit_length()
         with self.module.kernel([self.op.name], "nms threshold") as kernel:
             (image,), _ = kernel.blocks(images), kernel.threads(_THREADS)
             counts = _inner(kernel.tensor(self.counts), image)
@@ -113,7 +114,7 @@ class _Steps:
     def scan(self) -> None:
         size = self.counts.shape[0] * self.counts.shape[1]
         with self.module.kernel([self.op.name], "nms scan") as kernel:
-            threads = min(round_up(size, WARP), _THREADS)
+            threads = min(round_up(capacity(size), WARP), _THREADS)
             thread, _, _ = kernel.threads(threads)
             counts, starts = (
                 kernel.tensor(v).reshaped((size,)) for v in (self.counts, self.starts)
@@ -137,12 +138,14 @@ class _Steps:
         with self.module.kernel([op.name], "nms rows") as kernel:
             rows, total = (kernel.tensor(self.views[each]) for each in op.results)
             records, counts, starts = map(kernel.tensor, (self.records, self.counts, self.starts))
-            for image, label, place in kernel.items(images, classes, op.class_capacity):
-                for _ in only_if(place.value().to(I32) < counts[image, label]):
+            most = capacity(images), capacity(classes), op.class_capacity
+            for image, label, place in kernel.items(*most):
+                count = read_padded(counts, (image, label), constant(0, I32))
+                for _ in only_if(place.value().to(I32) < count):
                     row = Index.from_value(starts[image, label], 0, rows.shape[0] - 1) + place
                     box = place_of(records[image, label, place], boxes)
                     for column, number in enumerate((image, label, box)):
                         rows[row, column] = number.value().to(I64)
-                row = (image * classes + label) * op.class_capacity + place
+                row = (image * most[1] + label) * op.class_capacity + place
                 for _ in only_if((row.value().to(I64) >= total[()]) & row.below(rows.shape[0])):
                     rows[row, vector_at(0, 3)] = constant(0, I64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from convoy.dialect.extent import capacity
 from convoy.dialect.types import I64, U32, U64, DType, lowest
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import only_if, while_loop
@@ -78,15 +79,15 @@ def _order(records: Records, low: Index, high: Index) -> None:
 
 def sort_global(kernel: GpuKernel, records: Tensor, count: Index) -> None:
     """Sort one column of global memory, by way of shared memory if the records fit there."""
-    capacity = min(shared_capacity(1), records.shape[0])
-    near = kernel.shared((capacity,), U64)
+    room = min(shared_capacity(1), capacity(records.shape[0]))
+    near = kernel.shared((room,), U64)
     barrier()
-    for _ in only_if(count.below(capacity + 1)):
+    for _ in only_if(count.below(room + 1)):
         for place in share_out(kernel, count):
             near[place,] = records[place,]
         sort_in_place(kernel, [near], count)
         for place in share_out(kernel, count):
             records[place,] = near[place,]
-    for _ in only_if(Index.of(capacity).below(count)):
+    for _ in only_if(Index.of(room).below(count)):
         sort_in_place(kernel, [records], count)
     barrier()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from convoy.dialect.extent import capacity, minimum
 from convoy.dialect.ops import TopK
 from convoy.dialect.types import (
     I64,
@@ -45,17 +46,20 @@ class _Rounds:
     columns: int
     """Of a record."""
 
-    def emit(self, entrants: View | None, count: int) -> None:
-        """`entrants` holds `count` records for each row; in the first round, the input does."""
-        op, capacity = self.op, shared_capacity(self.columns)
-        stretch = capacity if count > capacity >= 2 * op.k else count
-        stretches, last = ceil_div(count, stretch), (count - 1) % stretch + 1
-        survivors = (stretches - 1) * op.k + min(last, op.k)
-        winners = self._temporary(survivors) if stretches > 1 else None
+    def emit(self, entrants: View | None, count: int, most: int) -> None:
+        """`entrants` holds `count` records for each row; in the first round, the input does.
+
+        `most` is the largest that the count can be.
+        """
+        op, room = self.op, shared_capacity(self.columns)
+        stretch = room if most > room >= 2 * capacity(op.k) else most
+        stretches = ceil_div(count, stretch) if most > stretch else 1
+        most_survivors = _survivors(most, stretch, capacity(op.k))
+        winners = self._temporary(most_survivors) if most > stretch else None
         with self.module.kernel([op.name], "topk") as kernel:
             row, part = kernel.blocks(self.rows, stretches)
             kernel.threads(min(round_up(ceil_div(stretch, 2), WARP), _MAX_THREADS))
-            if stretch <= capacity:
+            if stretch <= room:
                 records = [kernel.shared((stretch,), U64) for _ in range(self.columns)]
             else:
                 records = _columns(kernel.exchange(self._temporary(stretch)), row)
@@ -74,7 +78,7 @@ class _Rounds:
                 ):
                     column[part * op.k + place,] = best[place,]
         if winners:
-            self.emit(winners, survivors)
+            self.emit(winners, _survivors(count, stretch, op.k), most_survivors)
 
     def _temporary(self, count: int) -> View:
         shape = (self.rows, self.columns, count)
@@ -100,6 +104,10 @@ class _Rounds:
         indices[self._at(row, rank)] = place.value().to(I64)
 
 
+def _survivors(count: int, stretch: int, k: int) -> int:
+    return count // stretch * k + minimum(count % stretch, k)
+
+
 def _columns(records: Tensor, row: Index) -> list[Tensor]:
     _, columns, count = records.shape
     return [Tensor.strided(records.at(row, column, 0), (count,)) for column in range(columns)]
@@ -109,4 +117,5 @@ def emit_topk(module: GpuModule, op: TopK, views: Mapping[Value, View]) -> None:
     source = type_of(op.input)
     rows, extent = math.prod(with_extent(source.shape, op.axis, 1)), source.shape[op.axis]
     if rows and op.k:
-        _Rounds(module, op, views, rows, extent, record_columns(source.dtype)).emit(None, extent)
+        rounds = _Rounds(module, op, views, rows, extent, record_columns(source.dtype))
+        rounds.emit(None, extent, capacity(extent))

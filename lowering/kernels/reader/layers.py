@@ -129,6 +129,8 @@ class Layer:
         """What each output channel's sums start from, if they all start from one constant."""
         start, channels = self.node.initial[0].array, [*self._roles["g"], *self._roles["f"]]
         axes = range(len(self.node.shape))
+        if varies(self.geometry.out_channels):
+            return None
         if start is None or any(
             start.strides[a] and start.shape[a] > 1 for a in axes if a not in channels
         ):

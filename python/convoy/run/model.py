@@ -19,7 +19,7 @@ from convoy.toolchain.library import Library, read_archive
 from convoy.toolchain.signature import Signature
 
 if TYPE_CHECKING:
-    from convoy.dialect.types import Array
+    from convoy.dialect.types import Array, Shape
     from convoy.quantizer.report import QuantizationReport
 
 
@@ -56,11 +56,18 @@ class Model:
         self._native.run(arrays, results)
         return buffers.named_outputs(self.signature, results)
 
-    def pinned_inputs(self) -> dict[str, Array]:
-        """For CUDA: arrays to fill and give to `run`, which the GPU reads without staging."""
+    def pinned_inputs(self, shapes: Mapping[str, Shape] | None = None) -> dict[str, Array]:
+        """For CUDA: arrays to fill and give to `run`, which the GPU reads without staging.
+
+        Where shapes vary they are the largest, unless `shapes` gives others by name.
+        """
         if not self.signature.is_cuda:
             raise ConvoyError(f"pinned memory is for CUDA targets, not {self.signature.target}")
-        blocks = {tensor: self._native.pinned(tensor.nbytes) for tensor in self.signature.inputs}
+        signature = self.signature
+        if shapes is not None:
+            buffers.check_names(signature, shapes)
+            signature = signature.at(*(tuple(shapes[each.name]) for each in signature.inputs))
+        blocks = {tensor: self._native.pinned(tensor.nbytes) for tensor in signature.inputs}
         return {
             tensor.name: array_at(block.address, tensor.shape, tensor.dtype, block)
             for tensor, block in blocks.items()

@@ -91,11 +91,15 @@ class NativeLibrary:
         self._check(status)
         return elapsed
 
-    def run_on_device(self, device: int, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+    def run_on_device(
+        self, device: int, inputs: Sequence[int], outputs: Sequence[int], shapes: Sequence[Shape]
+    ) -> None:
         """Run once on the legacy stream, and wait. The device's context must be current."""
         queue, wait = self._device_functions
         context = self._take_context(device)
         try:
+            if self._varies:
+                self._set_shapes(context, shapes)
             status = queue(context, _addresses(inputs), _addresses(outputs), None)
             waited = wait(context, None)
         finally:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from ctypes import c_uint64
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,12 @@ from convoy.toolchain.signature import Signature, Tensor
 _SPARE_RUNS = 2
 
 
+class _Pool(NamedTuple):
+    device: int
+    output: str
+    size: int
+
+
 class _Lease:
     """An output's memory goes back to its pool when the last array on it lets go of this."""
 
@@ -27,8 +33,8 @@ class _Lease:
 class DeviceRunner:
     def __init__(self, native: NativeLibrary, signature: Signature) -> None:
         self._native, self._signature = native, signature
-        self._spare: dict[tuple[int, Tensor], list[int]] = defaultdict(list)
-        """By device and output. Allocating and freeing can take longer than a run."""
+        self._spare: dict[_Pool, list[int]] = defaultdict(list)
+        """Allocating and freeing can take longer than a run."""
         weakref.finalize(self, _free_all, self._spare).atexit = False
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,12 +45,16 @@ class DeviceRunner:
         if len(devices) > 1:
             raise ConvoyError(f"the inputs are on different GPUs: {devices}")
         (device,) = devices
+        shapes = [each.shape for each in arrays]
+        if signature.varies:
+            signature = signature.at(*shapes)
         with cuda_driver.on_device(device):
-            leases = [self._lease(device, tensor) for tensor in signature.output_buffers]
+            pairs = zip(signature.output_buffers, self._signature.output_buffers, strict=True)
+            leases = [self._lease(_pool(device, *pair)) for pair in pairs]
             # Any stream may still be writing an input, or reading an output that was let go.
             cuda_driver.call("cuCtxSynchronize")
             sources, targets = [each.address for each in arrays], [each for each, _ in leases]
-            self._native.run_on_device(device, sources, targets)
+            self._native.run_on_device(device, sources, targets, shapes)
             counts = np.zeros((len(signature.counts), 1), np.int64)
             for count, address in zip(counts, targets[len(signature.outputs) :], strict=True):
                 cuda_driver.download(count, address)
@@ -56,20 +66,25 @@ class DeviceRunner:
             outputs[tensor.name] = DeviceArray(view, device).like(first)
         return outputs
 
-    def _lease(self, device: int, tensor: Tensor) -> tuple[int, _Lease]:
+    def _lease(self, pool: _Pool) -> tuple[int, _Lease]:
         try:
-            address = self._spare[device, tensor].pop()
+            address = self._spare[pool].pop()
         except IndexError:
-            address = cuda_driver.allocate(max(tensor.nbytes, 1))
+            address = cuda_driver.allocate(max(pool.size, 1))
         lease = _Lease()
-        weakref.finalize(lease, self._take_back, device, tensor, address).atexit = False
+        weakref.finalize(lease, self._take_back, pool, address).atexit = False
         return address, lease
 
-    def _take_back(self, device: int, tensor: Tensor, address: int) -> None:
-        if len(spare := self._spare[device, tensor]) < _SPARE_RUNS:
+    def _take_back(self, pool: _Pool, address: int) -> None:
+        if len(spare := self._spare[pool]) < _SPARE_RUNS:
             spare.append(address)
         else:
-            _free(device, address)
+            _free(pool.device, address)
+
+
+def _pool(device: int, actual: Tensor, largest: Tensor) -> _Pool:
+    """Sizes go by powers of two, so that all shapes together keep little memory spare."""
+    return _Pool(device, actual.name, min(1 << (actual.nbytes - 1).bit_length(), largest.nbytes))
 
 
 def _borrowed(tensor: Tensor, value: object) -> Borrowed:
@@ -88,7 +103,7 @@ def _free(device: int, address: int) -> None:
         cuda_driver.call("cuMemFree_v2", c_uint64(address))
 
 
-def _free_all(spare: Mapping[tuple[int, Tensor], list[int]]) -> None:
-    for (device, _), addresses in spare.items():
+def _free_all(spare: Mapping[_Pool, list[int]]) -> None:
+    for pool, addresses in spare.items():
         for address in addresses:
-            _free(device, address)
+            _free(pool.device, address)

@@ -214,7 +214,7 @@ class Driver:
         if name not in module.functions:
             kernel = module.kernels[name]
             if any(parameter.size != 8 for parameter in kernel.parameters):
-                raise UnsupportedPtx(f"the stand-in driver passes only pointers to kernel {name}")
+                raise UnsupportedPtx(f"the stand-in driver passes only 8-byte values to {name}")
             room = DEFAULT_SHARED_BYTES - kernel.variables.static_shared_bytes
             module.functions[name] = self._add(_Function(kernel, room), len(kernel.parameters))
         return module.functions[name]

@@ -28,6 +28,8 @@ def run_emulated(
     qemu = runner.find_qemu(library.signature.target, library.arch)
     stand_in = compile_c(STAND_IN_SOURCE.with_name("emulated.c"), library.arch, "-ffreestanding")
     said = [runner.setup_message(library, 1), bytes(library.contents), runner.request_message(1)]
+    if library.signature.varies:
+        said.append(runner.shapes_message(inputs, outputs))
     with scratch_directory() as scratch:
         (scratch / "runner").write_bytes(runner.runner_executable(library.arch, stand_in))
         (scratch / "runner").chmod(0o700)

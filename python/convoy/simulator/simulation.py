@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ def _run(library: Library, inputs: list[Array], driver: Driver) -> list[Array]:
         arguments = [
             str(scratch / "library.so"),
             library.prefix,
-            str(len(inputs)),
+            json.dumps([array.shape for array in inputs]),
             *map(str, paths),
         ]
         process = run_program([sys.executable, "-I", "-S", client.__file__, *arguments], driver)

@@ -1,10 +1,12 @@
 """A `CudaProgram` and the C launcher, linked into a library."""
 
+import math
 import struct
 from collections.abc import Iterable
 from itertools import accumulate
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import capacity
 from convoy.lowering.gpu.chips import WIDEST_ACCESS_BYTES
 from convoy.lowering.gpu.program import CudaProgram, Pointer, Space
 from convoy.lowering.target import CudaTarget
@@ -13,20 +15,24 @@ from convoy.toolchain.library import Library, StepNote, describing_object, link_
 from convoy.toolchain.linker import Objects
 from convoy.toolchain.ptxas import assembled
 from convoy.toolchain.signature import Signature
+from convoy.toolchain.sizes import planned, runtime_flags, size_objects
 
 LIBC_IMPORTS = ("calloc", "free", "dlopen", "dlsym", "memmove")
 """All that a CUDA library takes from libc."""
 
 _STATUS_BYTES = 4
+_NO_BUFFER = -1
 _SOURCES = ("cuda.c", "cuda_graph.c", "cuda_staging.c")
 
 
 def link_cuda(program: CudaProgram, signature: Signature, target: CudaTarget) -> Library:
     arch = target.arch
     notes = [StepNote(each.layers, each.algorithm, each.flops) for each in program.steps]
+    flags = runtime_flags(program.sizes)
     core = (
         describing_object(arch, signature, notes, _tables(program, signature, target)),
-        *(compile_c(RUNTIME_DIRECTORY / name, arch) for name in _SOURCES),
+        *size_objects(program.sizes, signature, arch),
+        *(compile_c(RUNTIME_DIRECTORY / name, arch, *flags) for name in _SOURCES),
     )
     return link_library(arch, Objects(core), program.weights, LIBC_IMPORTS)
 
@@ -34,32 +40,36 @@ def link_cuda(program: CudaProgram, signature: Signature, target: CudaTarget) ->
 def _tables(program: CudaProgram, signature: Signature, target: CudaTarget) -> dict[str, bytes]:
     """The data that runtime/cuda_plan.h declares."""
     tensors = signature.inputs + signature.output_buffers
-    buffers = [(max(program.arena_bytes, _STATUS_BYTES), 1), (program.weights.size, 1)]
-    buffers += [(tensor.nbytes, tensor.dtype.itemsize) for tensor in tensors]
-    pointers = [pointer for launch in program.steps for pointer in launch.arguments]
-    arguments = [(_buffer_index(pointer, signature), pointer.offset) for pointer in pointers]
+    sizes = [(max(program.arena_bytes, _STATUS_BYTES), 1), (program.weights.size, 1)]
+    sizes += [(math.prod(e.extents) * e.dtype.itemsize, e.dtype.itemsize) for e in tensors]
+    buffers = [(capacity(size), *planned(program.sizes, size), unit) for size, unit in sizes]
+    listed = (_argument(each, signature) for launch in program.steps for each in launch.arguments)
+    arguments = [(buffer, *planned(program.sizes, offset)) for buffer, offset in listed]
     names = [launch.kernel.encode() + b"\0" for launch in program.steps]
 
-    counts = (len(signature.inputs), len(signature.output_buffers), len(names), len(pointers))
+    counts = (len(signature.inputs), len(signature.output_buffers), len(names), len(arguments))
     cubin = assembled(program.ptx, target.sm) if program.steps else b""
     plan = struct.pack("<7i", target.sm, bool(cubin), WIDEST_ACCESS_BYTES, *counts)
     name_offsets = accumulate(map(len, names), initial=0)
     first_arguments = accumulate((len(each.arguments) for each in program.steps), initial=0)
     for launch, name, first in zip(program.steps, name_offsets, first_arguments, strict=False):
         most = max(each.shared_bytes for each in program.steps if each.kernel == launch.kernel)
-        extents = (*launch.grid, *launch.block)
+        extents = (*planned(program.sizes, *launch.grid), *launch.block)
         plan += struct.pack("<10I", name, *extents, launch.shared_bytes, most, first)
     return {
         "convoy_plan": plan,
-        "convoy_buffers": _pairs(buffers),
-        "convoy_arguments": _pairs(arguments),
+        "convoy_buffers": _rows(buffers),
+        "convoy_arguments": _rows(arguments),
         "convoy_kernel_names": b"".join(names),
         "convoy_ptx": program.ptx.encode() + b"\0",
         "convoy_cubin": cubin,
     }
 
 
-def _buffer_index(pointer: Pointer, signature: Signature) -> int:
+def _argument(pointer: Pointer | int, signature: Signature) -> tuple[int, int]:
+    """A buffer's index, and an offset."""
+    if not isinstance(pointer, Pointer):
+        return _NO_BUFFER, pointer
     first, count = {
         Space.ARENA: (0, 1),
         Space.WEIGHTS: (1, 1),
@@ -68,8 +78,8 @@ def _buffer_index(pointer: Pointer, signature: Signature) -> int:
     }[pointer.space]
     if not 0 <= pointer.index < count:
         raise ConvoyError(f"a launch takes {pointer}, which the signature does not have")
-    return first + pointer.index
+    return first + pointer.index, pointer.offset
 
 
-def _pairs(pairs: Iterable[tuple[int, int]]) -> bytes:
-    return b"".join(struct.pack("<2q", *pair) for pair in pairs)
+def _rows(rows: Iterable[tuple[int, ...]]) -> bytes:
+    return b"".join(struct.pack(f"<{len(row)}q", *row) for row in rows)

@@ -42,8 +42,8 @@ class Tensor:
 
     @staticmethod
     def of(name: str, dtype: DType, extents: Shape, *others: Any) -> Tensor:
-        formulas = extents if varies(*extents) else None
-        return Tensor(name, dtype, tuple(map(capacity, extents)), *others, formulas=formulas)
+        largest = Tensor(name, dtype, tuple(map(capacity, extents)), *others)
+        return replace(largest, formulas=extents) if varies(*extents) else largest
 
     @property
     def extents(self) -> Shape:
