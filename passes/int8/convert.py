@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from convoy.dialect.expr import Arg, Expr
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
-from convoy.dialect.ops import Elementwise, Pool, Reduce, Resize
+from convoy.dialect.ops import Elementwise, Fusable, Pool, Reduce, Resize
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.side_tables import note
-from convoy.dialect.types import dtype_of
+from convoy.dialect.types import Value, dtype_of
 from convoy.passes import padding
 from convoy.passes.canonicalize import tidy_elementwise
 from convoy.passes.cse import merge_duplicates
 from convoy.passes.driver import Replacement, graph_pass, pattern, rewrite
 from convoy.passes.fold_weights import fold_constants
+from convoy.passes.formula import Formula
 from convoy.passes.fuse import fusion
 from convoy.passes.int8 import narrow
 from convoy.passes.int8.linear import explain_float_input, integer_linear
@@ -31,6 +33,21 @@ def _dequantizes(op: Op) -> bool:
 def _fold_parameters(op: Op) -> Replacement:
     """Scales, zero points and the weights of a model that quantises them itself."""
     return None if _dequantizes(op) else fold_constants.function(op)
+
+
+@pattern(Fusable)
+def _dequantize_in_epilogue(op: Fusable) -> Value | None:
+    """A residual that was added straight to a layer's float result is still read as bytes."""
+    arguments: list[Expr] = [Arg(0)]
+    extras = []
+    for number, extra in enumerate(op.extras, 1):
+        found = dequantized(extra)
+        arguments.append(found[1].dequantize(Arg(number)) if found else Arg(number))
+        extras.append(found[0] if found else extra)
+    formula = Formula(op.epilogue.substitute(arguments), (None, *extras))
+    return (
+        formula.as_epilogue_of(op).build() if formula.fits and formula.expr != op.epilogue else None
+    )
 
 
 def _explain(op: Op) -> None:
@@ -62,5 +79,5 @@ def to_integers(graph: Graph, explain: Callable[[Op], None] = lambda op: None) -
     rewrite(graph, [fold_constants])
     # Each op then runs from 8 bits to 8 bits, and ends in the one quantisation that it takes in.
     rewrite(graph, fusion(through=lambda value: dtype_of(value) not in BYTES))
-    rewrite(graph, [merge_across_quantization])
+    rewrite(graph, [merge_across_quantization, _dequantize_in_epilogue])
     rewrite(graph, [tabulate, rescale_epilogue, rescale_elementwise])

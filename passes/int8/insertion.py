@@ -18,6 +18,7 @@ from convoy.passes.formula import Formula
 from convoy.passes.int8.convert import to_integers
 from convoy.passes.int8.placement import Placement, bytes_behind
 from convoy.passes.int8.quantized import Quantization
+from convoy.passes.int8.requantize import multiply_by_reciprocal
 from convoy.passes.int8.rounding import IntegerLayer
 from convoy.passes.weights import per_channel, with_grouped_weight
 
@@ -71,6 +72,7 @@ def insert_integers(
 
     rewrite(graph, [insert])
     to_integers(graph)
+    rewrite(graph, [multiply_by_reciprocal])
 
 
 def _stored(value: Value, quantization: Quantization) -> Value:

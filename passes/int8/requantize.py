@@ -95,6 +95,16 @@ def rescale_epilogue(op: Fusable) -> Value | None:
     return formula.as_epilogue_of(op).build() if formula else None
 
 
+@pattern(Fusable)
+def multiply_by_reciprocal(op: Fusable) -> Value | None:
+    """After an activation such as SiLU. It moves ties, so it is only for scales of our choosing."""
+    match op.epilogue:
+        case Call(function, (real, Const(scale), zero)) if function in _QUANTIZERS and scale != 1:
+            steps = call("mul", real, np.float32(1 / scale))
+            return op.with_(epilogue=call(function, steps, 1.0, zero)).build()
+    return None
+
+
 @pattern(Elementwise)
 def rescale_elementwise(op: Elementwise) -> Value | None:
     formula = _rescaled(Formula.of(op))

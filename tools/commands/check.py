@@ -12,10 +12,17 @@ from convoy.run.sample_inputs import sample_inputs
 from convoy.tools import flags
 from convoy.tools.arrays import read_inputs
 from convoy.tools.shapes import bound_by_inputs
-from convoy.tools.terminal import FAILURE, SUCCESS, print_table, printable, progress
+from convoy.tools.terminal import (
+    FAILURE,
+    SUCCESS,
+    print_quantization,
+    print_table,
+    printable,
+    progress,
+)
 
 if TYPE_CHECKING:
-    from convoy.check import Report
+    from convoy.check import Checker, Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,19 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from convoy.check import Checker
-
-    options = bound_by_inputs(flags.options_from(arguments), arguments.model, arguments.inputs)
-    model = flags.compile_with_progress(arguments.model, options)
-    given = read_inputs(arguments.inputs, model.signature)
-    with progress(arguments.model.name) as report_stage:
-        checker = Checker(
-            arguments.against or arguments.model,
-            options,
-            arguments.simulate,
-            arguments.runner,
-            report_stage,
-        )
+    checker = _checker(arguments)
+    model = flags.compile_with_progress(arguments.model, checker.options_to_compile)
+    inputs, origin = arguments.inputs, "seeded noise (a real --input makes a stricter check)"
+    if model.quantization and not inputs:  # Noise would be outside the calibrated ranges.
+        inputs = [model.quantization.judged[-1]]
+        origin = f"{inputs[0]}, one of the samples that the quantiser judged by"
+    given = read_inputs(inputs, model.signature)
+    with progress(arguments.model.name) as checker.progress:
         report = checker.check(
             model,
             given or sample_inputs(model.signature),
@@ -67,9 +69,24 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.against:
         cause = f"{arguments.model} does not compute what {arguments.against} does"
         report = dataclasses.replace(report, find_cause=lambda: cause)
-    if not given:
-        print("inputs: seeded noise (a real --input makes a stricter check)")
+    print_quantization(model.quantization)
+    if not arguments.inputs:
+        print(printable(f"inputs: {origin}"))
     return print_report(report)
+
+
+def _checker(arguments: argparse.Namespace) -> Checker:
+    from convoy.check import Checker
+    from convoy.check.quantized import QuantizedChecker
+
+    max_error = arguments.max_error
+    if arguments.against and not arguments.calibration:
+        arguments.max_error = None  # The model is quantised already, so it is only the check's.
+    options = bound_by_inputs(flags.options_from(arguments), arguments.model, arguments.inputs)
+    common = arguments.against or arguments.model, options, arguments.simulate, arguments.runner
+    if max_error := max_error or options.max_error:
+        return QuantizedChecker(*common, max_error=max_error)
+    return Checker(*common)
 
 
 def print_report(report: Report) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from convoy import api
 from convoy.common.files import write_atomically
 from convoy.tools import flags
-from convoy.tools.terminal import SUCCESS, printable, progress, table_lines
+from convoy.tools.terminal import SUCCESS, print_quantization, printable, progress, table_lines
 
 if TYPE_CHECKING:
     from convoy.explain import Explanation, Row
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help=flags.MODEL_HELP)
     parser.add_argument(
-        "-o", "--output", metavar="FILE.html", type=Path, help="draw the graph and the arena"
+        "-o",
+        "--output",
+        metavar="FILE.html",
+        type=Path,
+        help="draw the graph, the arena and the times",
     )
     flags.add_compile_flags(parser)
 
@@ -32,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     with progress(source.name) as report:
         graph = api.optimized_graph(source, options, report)
         report("generating kernels")
-        explanation = explain(printable(source.name), graph, options)
+        explanation = explain(printable(source.name), graph, options, timed=bool(arguments.output))
     if arguments.output:
         write_atomically(arguments.output, html_report(explanation))
         print(printable(f"wrote {arguments.output}"))
@@ -59,6 +63,9 @@ def _print(explanation: Explanation) -> None:
     print(f"\nLayout transforms left at run time: {len(explanation.transforms) or 'none'}")
     for layer in explanation.transforms:
         print(printable(f"    {layer.name} ({layer.kind}): {'; '.join(layer.notes)}"))
+    if explanation.quantization:
+        print()
+        print_quantization(explanation.quantization)
     print("\n" + ", ".join(f"{label} {value}" for label, value in explanation.summary.items()))
 
 

@@ -19,6 +19,7 @@ from convoy.devices import open_device
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops.linear import Linear
+from convoy.dialect.schedule import INT8
 from convoy.dialect.types import F16, Array
 from convoy.importers import import_model
 from convoy.importers.cut import Cut
@@ -30,7 +31,7 @@ from convoy.run.model import Model
 
 # Noise is far from what a network was trained on, and magnifies rounding errors.
 _NOISE_TOLERANCE = 1e-3
-_NUMPY = "numpy, on the graph before any pass"
+NUMPY = "numpy, on the graph before any pass"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,14 @@ class Checker:
     @functools.cached_property
     def imported(self) -> Graph:
         """What the compiled model should compute."""
+        return self._framed
+
+    @property
+    def options_to_compile(self) -> Options:
+        return self.options
+
+    @functools.cached_property
+    def _framed(self) -> Graph:
         if not (self.options.frame or self.options.detections):
             return self._network
         graph = self._network.clone()
@@ -91,7 +100,9 @@ class Checker:
             layers = (op for op in graph.main.ops() if isinstance(op, Linear))
             names |= {str(op.schedule.get("precision", SINGLE.name)) for op in layers}
             in_ports = any(port.type.dtype == F16 for port in graph.inputs + graph.outputs)
-        found = [precision_on(self.options.resolved_target, name) for name in sorted(names)]
+        found = [
+            precision_on(self.options.resolved_target, name) for name in sorted(names - {INT8})
+        ]
         return max(found + [ROUNDED_TO_F16] * in_ports, key=lambda each: each.rounding)
 
     def default_tolerance(self, *, on_noise: bool = False) -> float:
@@ -117,11 +128,24 @@ class Checker:
             self._run(model, inputs), {each.name: each.layout for each in signature.outputs}
         )
         inputs = boundary.inputs_from(inputs, {each.name: each.layout for each in signature.inputs})
+        report = self._judge(model, found, inputs, tolerance, reference, strict)
+        if report.passed or not diagnose:
+            return report
+        return replace(report, diagnosis=report.find_cause())
+
+    def _judge(
+        self,
+        model: Model,
+        found: Mapping[str, Array],
+        inputs: Mapping[str, Array],
+        tolerance: float,
+        reference: str | None,
+        strict: bool,
+    ) -> Report:
         for answer, criteria in self._standards(inputs, tolerance, reference, strict):
-            report = self._report(found, inputs, answer, criteria)
-            if report.passed:
-                return report
-        return replace(report, diagnosis=report.find_cause()) if diagnose else report
+            if (report := self._report(found, inputs, answer, criteria)).passed:
+                break
+        return report
 
     def _standards(
         self, inputs: Mapping[str, Array], tolerance: float, reference: str | None, strict: bool
@@ -145,7 +169,7 @@ class Checker:
     def _answers(self, inputs: Mapping[str, Array], reference: str | None) -> Iterator[_Answer]:
         """From each mode of the runtime that works, or else from numpy."""
         if (kind := runtime_for(Path(self.source), reference)) is None:
-            yield _Answer(_NUMPY, numpy_outputs(self.imported, inputs))
+            yield _Answer(NUMPY, numpy_outputs(self.imported, inputs))
             return
         cut = Cut.of(self.options.constants, self.options.outputs)
         runtime = FramedRuntime.around(kind(Path(self.source), self._network, cut), self.options)
@@ -158,7 +182,7 @@ class Checker:
         if len(errors) == len(kind.MODES):
             if reference:
                 raise errors[-1]
-            yield _Answer(f"{_NUMPY} ({errors[-1]})", numpy_outputs(self.imported, inputs))
+            yield _Answer(f"{NUMPY} ({errors[-1]})", numpy_outputs(self.imported, inputs))
 
     def _report(
         self,

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from convoy.api import program_of
 from convoy.common.units import format_bytes, format_shape
+from convoy.devices import open_device
+from convoy.dialect.errors import ConvoyError
 from convoy.dialect.expr import IDENTITY
 from convoy.dialect.graph import Graph
 from convoy.dialect.level import Level
@@ -25,8 +28,16 @@ from convoy.dialect.ops import (
 )
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.types import TensorType, Value, shape_of, type_of
-from convoy.lowering.program import Block, Work
+from convoy.lowering.program import Block, Program, Work
+from convoy.lowering.target import host_arch
 from convoy.options import Options
+from convoy.quantizer.report import QuantizationReport, report_of
+from convoy.run.model import Model
+from convoy.run.sample_inputs import sample_inputs
+from convoy.toolchain.families import TOOLCHAINS
+from convoy.toolchain.signature import Signature
+
+_TIMED_SECONDS, _MOST_RUNS = 0.5, 200
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,9 @@ class Explanation:
     blocks: Sequence[Block]
     arena_bytes: int
     weight_bytes: int
+    quantization: QuantizationReport | None = None
+    seconds: Sequence[float] = ()
+    """Of each kernel, if they were timed."""
 
     @property
     def transforms(self) -> list[Row]:
@@ -78,6 +92,7 @@ class Explanation:
             "work": f"{sum(kernel.flops for kernel in self.kernels) / 1e6:,.1f} MFLOP",
             "weights": format_bytes(self.weight_bytes),
             "arena": format_bytes(self.arena_bytes),
+            **({"time": f"{1e3 * sum(self.seconds):.3f} ms"} if self.seconds else {}),
         }
 
     @property
@@ -88,12 +103,12 @@ class Explanation:
         return max(live, default=0)
 
 
-def explain(title: str, graph: Graph, options: Options) -> Explanation:
-    """Describe a graph that has been through the passes. It is lowered, but not linked."""
+def explain(title: str, graph: Graph, options: Options, *, timed: bool = False) -> Explanation:
+    """Describe a graph that has been through the passes. Only if `timed` is it linked and run."""
     notes = defaultdict(list)
     for note in graph.tables.notes:
         notes[note.layer].append(note.text)
-    program, _ = program_of(graph, options)
+    program, signature = program_of(graph, options)
     kernels = program.steps
     with graph:
         layers = list(
@@ -112,7 +127,22 @@ def explain(title: str, graph: Graph, options: Options) -> Explanation:
         program.blocks,
         program.arena_bytes,
         program.weights.size,
+        report_of(graph),
+        _step_seconds(program, signature, options) if timed else (),
     )
+
+
+def _step_seconds(program: Program, signature: Signature, options: Options) -> list[float]:
+    """There are none if this machine's CPU cannot run the library."""
+    target = options.resolved_target
+    if signature.is_cuda or target.arch != host_arch():
+        return []
+    model = Model(TOOLCHAINS[target.family].link(program, signature, target), options.threads)
+    inputs = sample_inputs(signature)
+    with suppress(ConvoyError), open_device(model) as device:
+        runs = min(int(_TIMED_SECONDS / min(device.time(inputs, 2))) + 3, _MOST_RUNS)
+        return [step.seconds for step in device.profile(inputs, runs)]
+    return []
 
 
 def _kernels(graph: Graph, kernels: Sequence[Work]) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
@@ -20,7 +21,7 @@ def html_report(explanation: Explanation) -> str:
     add(head, "style", (resources.files("convoy.explain") / "report.css").read_text())
     body = add(page, "body")
     add(body, "h1", explanation.title)
-    for section in (_summary, _transforms, _arena, _layers, _steps):
+    for section in (_summary, _quantization, _transforms, _arena, _layers, _steps):
         section(body, explanation)
     return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
@@ -44,6 +45,33 @@ def _summary(body: Element, explanation: Explanation) -> None:
         figure = add(figures, "div")
         add(figure, "dt", label)
         add(figure, "dd", value)
+
+
+def _add_bars(rows: Element, column: int, amounts: Sequence[float], full: float = 0) -> None:
+    """Plot a column of a table. The longest bar stands for `full`, or for the largest amount."""
+    full = max(full, *filter(math.isfinite, amounts), 0) or 1
+    for line, amount in zip(rows, amounts, strict=True):
+        line[column].set("class", "bar")
+        line[column].set("style", f"--share: {min(amount / full, 1):.1%}")
+
+
+def _quantization(body: Element, explanation: Explanation) -> None:
+    if (report := explanation.quantization) is None:
+        return
+    add(body, "h2", "The error of int8")
+    add(body, "p", f"{report.headline}. The limit is {100 * report.max_error:g}%.")
+    outputs = ((name, f"{error:.1%}") for name, error in report.errors.items())
+    table = _table(body, ("output", "error against the float model"), outputs)
+    _add_bars(table, 1, list(report.errors.values()), report.max_error)
+    add(body, "p", "Each layer's error is what int8 adds to its own result, as an estimate.")
+    layers = (
+        (each.name, "" if each.error is None else f"{each.error:.1%}", each.why_float)
+        for each in report.layers
+    )
+    table = _table(body, ("layer", "error", "why it stays in float"), layers)
+    _add_bars(table, 1, [each.error or 0 for each in report.layers])
+    for line, layer in zip(table, report.layers, strict=True):
+        line.set("class", "float" if layer.why_float else "integer")
 
 
 def _transforms(body: Element, explanation: Explanation) -> None:
@@ -71,14 +99,27 @@ def _layers(body: Element, explanation: Explanation) -> None:
     add(body, "p", "Data flows down. Point at a cell for its whole text.")
     section = add(body, "div", class_="layers")
     draw_graph(section, explanation.layers)
+    times = _times(explanation)
     rows = (
         (
             *(layer.name, layer.kind, *layer.shape_and_dtype),
-            *(layer.layout, layer.step, layer.algorithm, layer.computes, "; ".join(layer.notes)),
+            *(layer.layout, layer.step, times.get(layer.step, "")),
+            *(layer.algorithm, layer.computes, "; ".join(layer.notes)),
         )
         for layer in explanation.layers
     )
-    header = ("layer", "op", "shape", "dtype", "layout", "step", "algorithm", "fused", "notes")
+    header = [
+        "layer",
+        "op",
+        "shape",
+        "dtype",
+        "layout",
+        "step",
+        "ms",
+        "algorithm",
+        "fused",
+        "notes",
+    ]
     for line, layer in zip(_table(section, header, rows), explanation.layers, strict=True):
         line.set("class", style_of(layer))
     if explanation.other_notes:
@@ -87,10 +128,22 @@ def _layers(body: Element, explanation: Explanation) -> None:
         _table(body, ("layer", "notes"), notes)
 
 
+def _times(explanation: Explanation) -> dict[str, str]:
+    return {str(step): f"{1e3 * each:.3f}" for step, each in enumerate(explanation.seconds)}
+
+
 def _steps(body: Element, explanation: Explanation) -> None:
     add(body, "h2", "Steps")
+    times = _times(explanation)
+    timed = "Times are medians within whole runs on this machine. Fused layers share their step's."
+    add(body, "p", timed if times else "There are no times: this machine cannot run the library.")
     rows = (
-        (str(number), f"{kernel.flops / 1e6:.2f}", kernel.algorithm, ", ".join(kernel.layers))
+        (
+            *(str(number), times.get(str(number), ""), f"{kernel.flops / 1e6:.2f}"),
+            *(kernel.algorithm, ", ".join(kernel.layers)),
+        )
         for number, kernel in enumerate(explanation.kernels)
     )
-    _table(body, ("step", "MFLOP", "algorithm", "layers"), rows)
+    table = _table(body, ("step", "ms", "MFLOP", "algorithm", "layers"), rows)
+    if times:
+        _add_bars(table, 1, explanation.seconds)

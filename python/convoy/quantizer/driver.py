@@ -38,23 +38,19 @@ def quantize_graph(
         raise ConvoyError("calibration is for precision int8, of the model or of some layers")
 
     rounded, expected = _calibrated(graph, placement, samples)
-    harmful, errors = Mixer(graph, placement, rounded, samples, expected).settle(max_error)
+    mixer = Mixer(graph, placement, rounded, samples, expected)
+    harmful, errors = mixer.settle(max_error)
     reports = [
         LayerReport(op.name, rounded[number].own_error, _why_left(harmful.get(number)))
         for number, op in enumerate(placement.layers)
     ] + [LayerReport(name, None, reason) for name, reason in placement.float_layers]
-    for name, error, why_float in reports:
-        is_integer = not why_float and error is not None
-        note(
-            name,
-            f"int8, which adds an error of {error:.1%}"
-            if is_integer
-            else f"stays in float: {why_float}",
-        )
-    counts = len(samples.calibrating), len(samples.judged)
-    is_held_out = samples.judged != samples.calibrating
+    for each in reports:
+        note(each.name, each.remark)
+    calibrated, judged = ([e.name for e in kind] for kind in (samples.calibrating, samples.judged))
     graph.tables.reports.append(
-        QuantizationReport(errors, max_error, reports, *counts, is_held_out, samples.skipped)
+        QuantizationReport(
+            errors, mixer.sizes, max_error, reports, calibrated, judged, samples.skipped
+        )
     )
     insert_integers(graph, placement, {n: e for n, e in rounded.items() if n not in harmful})
     rewrite(graph, [_forget_int8])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convoy.dialect.extent import varies
 from convoy.dialect.function import Function
@@ -37,7 +39,11 @@ def judged_tensors(function: Function) -> list[Judged]:
             names |= dict.fromkeys(op.operands, names[value])
             if isinstance(op, Nms):
                 names |= {op.boxes: "boxes before NMS", op.scores: "scores before NMS"}
-    return found[::-1]
+    counts: Counter[str] = Counter()
+    for at, (name, value) in enumerate(found := found[::-1]):
+        counts[name] += 1
+        found[at] = Judged(name if counts[name] == 1 else f"{name} ({counts[name]})", value)
+    return found
 
 
 def parts_of(value: Value) -> Array:
@@ -74,11 +80,27 @@ def _joined(op: Concat) -> Array:
     return np.concatenate([*map(np.broadcast_to, pieces, shapes)], op.dim)
 
 
-def relative_error(pairs: Iterable[tuple[Array, Array]], parts: Array) -> float:
-    """The norm of the differences over the norm of the expected values, in the worst part."""
-    errors, sizes = np.zeros((2, parts.max(initial=0) + 1))
-    for found, expected in pairs:
-        places, exact = np.broadcast_to(parts, expected.shape).ravel(), expected.astype(F64).ravel()
-        errors += np.bincount(places, np.square(distances(found.ravel(), exact)), len(errors))
-        sizes += np.bincount(places, np.square(np.where(np.isfinite(exact), exact, 0)), len(sizes))
-    return float(np.sqrt(errors / np.where(sizes, sizes, 1)).max())
+def _norms(arrays: Sequence[Array], parts: Array) -> Array:
+    """The root of the mean squared norm of each part."""
+    squares = np.zeros(parts.max(initial=0) + 1)
+    for array in arrays:
+        places = np.broadcast_to(parts, array.shape).ravel()
+        squares += np.bincount(places, np.square(array, dtype=F64).ravel(), len(squares))
+    return np.sqrt(squares / len(arrays))
+
+
+def sizes_of(arrays: Sequence[Array], parts: Array) -> Array:
+    """The typical norm of each part, without the infinities that stand for masked scores."""
+    return _norms([np.where(np.isfinite(each), each, 0) for each in arrays], parts)
+
+
+def relative_error(
+    found: Sequence[Array], expected: Sequence[Array], parts: Array, usual: ArrayLike = 0
+) -> float:
+    """The norm of the differences over the norm of the expected values, in the worst part.
+
+    A part counts as no smaller than its `usual` size: scores on an empty picture are all but zero.
+    """
+    errors = _norms([*map(distances, found, expected)], parts)
+    sizes = np.maximum(sizes_of(expected, parts), usual)
+    return float((errors / np.where(sizes, sizes, 1)).max())

@@ -17,7 +17,7 @@ from convoy.passes.int8.insertion import insert_integers, switch_name
 from convoy.passes.int8.placement import Placement, is_pinned
 from convoy.passes.int8.rounding import IntegerLayer
 from convoy.passes.weights import channel_axis
-from convoy.quantizer.judging import judged_tensors, parts_of, relative_error
+from convoy.quantizer.judging import judged_tensors, parts_of, relative_error, sizes_of
 from convoy.quantizer.samples import Samples
 from convoy.quantizer.trials import Trial, expose
 
@@ -39,9 +39,11 @@ class Mixer:
         self._graph, self._placement, self._layers = graph, placement, layers
         self._feeds = list(samples.feeds(samples.judged, "judging"))
         self._expected = expected
-        judged = judged_tensors(graph.main)
-        self._names = [each.name for each in judged]
-        self._parts = [parts_of(each.value) for each in judged]
+        self._parts = {name: parts_of(value) for name, value in judged_tensors(graph.main)}
+        self.sizes: dict[str, list[float]] = {
+            name: sizes_of([each[number] for each in expected], parts).tolist()
+            for number, (name, parts) in enumerate(self._parts.items())
+        }
 
     def settle(self, max_error: float) -> tuple[dict[int, float], dict[str, float]]:
         """The layers to leave in float, each with the error that it causes alone, and the errors
@@ -58,7 +60,7 @@ class Mixer:
             switches = {switch_name(n): np.array(n in integer) for n in self._layers}
             return self._worst(self._run(switched, samples, switches))
 
-        telling = sorted(everything, key=lambda at: -self._distance(at, results[at]))
+        telling = sorted(everything, key=lambda at: -self._worst({at: results[at]}))
         harm = {
             number: error_with({number}, telling[:_TELLING_SAMPLES])
             for number in counted(free, "trying each layer alone")
@@ -95,20 +97,18 @@ class Mixer:
         return {at: trial.run({**self._feeds[at], **(switches or {})}) for at in samples}
 
     def _errors(self, results: Mapping[int, Sequence[Array]]) -> dict[str, float]:
-        errors = dict.fromkeys(self._names, 0.0)
-        for number, (name, parts) in enumerate(zip(self._names, self._parts, strict=True)):
-            pairs = ((result[number], self._expected[at][number]) for at, result in results.items())
-            errors[name] = max(errors[name], relative_error(pairs, parts))
-        return errors
+        return {
+            name: relative_error(
+                [each[number] for each in results.values()],
+                [self._expected[at][number] for at in results],
+                parts,
+                self.sizes[name],
+            )
+            for number, (name, parts) in enumerate(self._parts.items())
+        }
 
     def _worst(self, results: Mapping[int, Sequence[Array]]) -> float:
         return max(self._errors(results).values(), default=0)
-
-    def _distance(self, at: int, result: Sequence[Array]) -> float:
-        """How much of the error of all samples is this one's."""
-        return self._worst(
-            {n: result if n == at else each for n, each in enumerate(self._expected)}
-        )
 
 
 def _products(layer: Linear) -> int:

@@ -21,6 +21,12 @@ class LayerReport(NamedTuple):
     why_float: str
     """Empty for an integer layer."""
 
+    @property
+    def remark(self) -> str:
+        if self.why_float:
+            return f"stays in float: {self.why_float}"
+        return f"is quantised, which adds an error of about {self.error:.1%} to its result"
+
 
 @dataclass(frozen=True)
 class QuantizationReport:
@@ -28,12 +34,13 @@ class QuantizationReport:
 
     errors: Mapping[str, float]
     """Of each output, on the judged samples."""
+    sizes: Mapping[str, Sequence[float]]
+    """The typical norm of each output there, or of each tensor that it is concatenated from."""
     max_error: float
     layers: Sequence[LayerReport]
-    calibrated: int
-    judged: int
-    is_held_out: bool
-    """Whether the judged samples are others than the calibrated ones."""
+    calibrated: Sequence[str]
+    judged: Sequence[str]
+    """The samples, by name. They are others than the calibrated ones, unless there is only one."""
     skipped: Sequence[str]
     """Why each file was left out that was."""
 
@@ -47,10 +54,11 @@ class QuantizationReport:
 
     @property
     def headline(self) -> str:
-        judged = f"{self.judged} more" if self.is_held_out else "the same"
+        count = len(self.calibrated)
+        judged = "the same" if self.judged == self.calibrated else f"{len(self.judged)} more"
         return (
             f"{len(self.integer_layers)} of {len(self.layers)} layers are integer; calibrated on "
-            f"{self.calibrated} sample{'s' * (self.calibrated > 1)}, judged on {judged}"
+            f"{count} sample{'s' * (count > 1)}, judged on {judged}"
         )
 
     def lines(self) -> list[str]:
