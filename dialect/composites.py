@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from convoy.dialect.expr import Arg, call
@@ -63,6 +64,7 @@ def last_at_most(ordered: Value, targets: Value) -> Value:
     """A binary search of each row for the last element not above each target, or else the first."""
     rows, count = shape_of(ordered)
     found = broadcast(constant(I32.type(0)), (rows, shape_of(targets)[1]))
+    count = operator.index(count)  # The search is unrolled.
     while count > 1:
         half = count // 2
         ahead = slice_axis(ordered, 1, half, shape_of(ordered)[1] - half)

@@ -22,6 +22,7 @@ import numpy as np
 from convoy.dialect.errors import InvalidOp, require
 
 _MAX_GRID = 2**22  # Points at which a size is tried, to find its exact bounds.
+_MAX_CHOICES = 3
 _MAX_TEXT = 2000
 
 if TYPE_CHECKING:
@@ -143,24 +144,29 @@ class Extent(_Integer):
             low, high = low + min(ends), high + max(ends)
         uses = [symbol for monomial in self.terms for each in monomial for symbol in each.symbols]
         is_exact = len(uses) == len(set(uses)) or max(-low, high) >= 2**62
-        return (low, high) if is_exact else _bounds_by_trial(self) or (low, high)
+        if is_exact:
+            return low, high
+        return _narrowed_by_cases(self, *(_bounds_by_trial(self) or (low, high)))
+
+    def _takes(self, other: object) -> bool:
+        if isinstance(other, float):
+            self._refuse()
+        return _is_size(other)
 
     def __add__(self, other: int) -> int:
-        return _sum(self, other, 1) if _is_size(other) else NotImplemented
+        return _sum(self, other, 1) if self._takes(other) else NotImplemented
 
     def __sub__(self, other: int) -> int:
-        return _sum(self, other, -1) if _is_size(other) else NotImplemented
+        return _sum(self, other, -1) if self._takes(other) else NotImplemented
 
     def __rsub__(self, other: int) -> int:
-        return _sum(other, self, -1) if _is_size(other) else NotImplemented
+        return _sum(other, self, -1) if self._takes(other) else NotImplemented
 
     def __neg__(self) -> int:
         return self * -1
 
     def __mul__(self, other: int) -> int:
-        if isinstance(other, float):
-            self._refuse()
-        if not _is_size(other):
+        if not self._takes(other):
             return NotImplemented
         product: Counter[Monomial] = Counter()
         for ours, a in self.terms.items():
@@ -346,6 +352,29 @@ def _bounds_by_trial(extent: Extent) -> tuple[int, int] | None:
     values = {e: e.at(tables) for e in tried} | dict(zip(free, axes[len(tangled) :], strict=True))
     total = np.asarray(sum(c * math.prod(values[f] for f in m) for m, c in extent.terms.items()))
     return int(total.min()), int(total.max())
+
+
+def _narrowed_by_cases(extent: Extent, low: int, high: int) -> tuple[int, int]:
+    """A `min` or `max` of several symbols is one of its operands, and on one side of both."""
+    choices = [
+        each
+        for each in extent.factors
+        if isinstance(each, Derived) and each.function != "floordiv" and len(each.symbols) > 1
+    ]
+    if not 0 < len(choices) <= _MAX_CHOICES:
+        return low, high
+    choice = max(choices, key=lambda each: len(each.text))  # One that holds another goes first.
+    terms = extent.terms.items()
+    if any(monomial.count(choice) > 1 for monomial, _ in terms):
+        return low, high
+    slope = _polynomial({tuple(e for e in m if e != choice): c for m, c in terms if choice in m})
+    rest = _polynomial({monomial: c for monomial, c in terms if choice not in monomial})
+    lows, highs = zip(*(bounds(rest + slope * each) for each in choice.operands), strict=True)
+    rise = slope if choice.function == "max" else -slope
+    return (
+        max(low, max(lows) if least(rise) >= 0 else min(lows)),
+        min(high, min(highs) if capacity(rise) <= 0 else max(highs)),
+    )
 
 
 def _is_below(first: Any, second: Any) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
 
+from convoy.dialect.fixing import fixed_copy, has_varying_inputs
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
 from convoy.dialect.types import Array, Value
@@ -30,10 +32,17 @@ def trace(graph: Graph, arrays: dict[Value, Array]) -> Iterator[Op]:
         yield op
 
 
+def _edit_origin(edit: Edit, origins: Mapping[Value, Value], value: Value, array: Array) -> Array:
+    return edit(origins[value], array) if value in origins else array
+
+
 def interpret(
     graph: Graph, inputs: Mapping[str, Array], edit: Edit | None = None
 ) -> dict[str, Array]:
     """Every output by name; bounded ones are at full capacity, beside their counts."""
+    if has_varying_inputs(graph):
+        fixed, origins = fixed_copy(graph, {name: np.shape(each) for name, each in inputs.items()})
+        return interpret(fixed, inputs, edit and functools.partial(_edit_origin, edit, origins))
     arrays = {port.value: np.asarray(inputs[port.name]) for port in graph.inputs}
     last_reader = {value: op.operation for op in graph.main.ops() for value in op.operands}
     returned = {port.value for port in graph.outputs}

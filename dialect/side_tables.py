@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from convoy.dialect.budget import Budget
-from convoy.dialect.types import Array
+from convoy.dialect.types import Array, Value
 
 
 class Note(NamedTuple):
@@ -26,6 +26,8 @@ class SideTables:
     reports: list[object] = field(default_factory=list)
     """What passes found out about the model as a whole, for the user."""
     budget: Budget = field(default_factory=Budget)
+    shared_values: dict[object, Value] = field(default_factory=dict)
+    """While a model is imported: what holds each size, and other values that are built once."""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def add_weight(self, array: Array, hint: str) -> str:

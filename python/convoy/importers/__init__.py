@@ -5,6 +5,7 @@ Each front end is imported only when a model needs it.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from convoy.common.files import PathLike, as_path
 from convoy.dialect.errors import ConvoyError
 from convoy.importers import pytorch
 from convoy.importers.formats import format_of
+from convoy.importers.narrowing import workable
 from convoy.importers.ranges import Ranges, Spans, spans_in, spans_of, tied_by_axis
 
 if TYPE_CHECKING:
@@ -46,6 +48,20 @@ def import_model(
 
     source, cut = plain_source(source, example_inputs), Cut.of(constants, outputs)
     shapes = spans_of(input_shapes, typical_shapes)
+    attempt = functools.partial(import_spans, source, max_detections=max_detections, cut=cut)
+    try:
+        return attempt(shapes)
+    except ConvoyError as error:
+        narrower = workable(shapes, attempt)
+        if narrower is None:
+            raise
+        flags = (f"--input-shape {name}={','.join(map(str, e))}" for name, e in narrower.items())
+        raise ConvoyError(f"{error}; it can take {' '.join(flags)}") from error.__cause__
+
+
+def import_spans(
+    source: PathLike | bytes | ModelProto, shapes: Spans, max_detections: int | None, cut: Cut
+) -> Graph:
     # Few models name their dimensions well enough to say which sizes of their inputs must agree.
     if (tied := tied_by_axis(shapes)) != shapes:
         with suppress(ConvoyError):
@@ -64,7 +80,7 @@ def _import(
     try:
         graph = _verified(_import_stored(path, input_shapes, max_detections, cut))
     except ConvoyError as error:
-        raise ConvoyError(naming_file(path, str(error))) from None
+        raise ConvoyError(naming_file(path, str(error))) from error.__cause__
     graph.source_files = list(dict.fromkeys([path, *graph.source_files]))
     return graph
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import math
 from collections import Counter
@@ -10,7 +11,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from convoy.dialect.errors import require
-from convoy.dialect.extent import Symbol, capacity, least, terms_of, typical, varies
+from convoy.dialect.extent import Symbol, typical, varies
+from convoy.dialect.input_extents import values_of
 
 Ranges: TypeAlias = Mapping[str, Sequence[int | range]]
 """Shapes by input name, as the user gives them."""
@@ -56,10 +58,7 @@ def spans_of(shapes: Ranges | None, usuals: Mapping[str, Sequence[int]] | None) 
 
 def spans_in(shape: Sequence[int]) -> tuple[int | Span, ...]:
     """What was given for an input of this shape."""
-    return tuple(
-        Span(range(least(e), capacity(e) + 1, _step(e)), typical(e)) if varies(e) else e
-        for e in shape
-    )
+    return tuple(Span(values_of(e), typical(e)) if varies(e) else e for e in shape)
 
 
 def tied_by_axis(shapes: Spans) -> Spans:
@@ -102,8 +101,7 @@ def with_extents(
     extents: dict[tuple[str, int], int] = {}
     symbols: dict[Span, Symbol] = {}
     for (name, axis), span in spans.items():
-        is_batch = axis == 0 and len(shapes[name]) > 1
-        default = fixed.get((name, axis)) or (span.sizes[0] if is_batch else _middle(span.sizes))
+        default = fixed.get((name, axis)) or usual_size(span, axis, len(shapes[name]))
         usual = span.typical or stated.setdefault((span.label, span.sizes), default)
         key = dataclasses.replace(span, typical=usual)
         if key not in symbols:
@@ -118,13 +116,15 @@ def with_extents(
     }
 
 
-def _step(extent: int) -> int:
-    return math.gcd(*(coefficient for factors, coefficient in terms_of(extent).items() if factors))
-
-
-def _middle(sizes: range) -> int:
-    """The geometric mean, since a size is as likely to halve as to double."""
-    return sizes[round((math.sqrt(sizes[0] * sizes[-1]) - sizes[0]) / sizes.step)]
+def usual_size(span: Span, axis: int, rank: int) -> int:
+    """If none is given: the least batch, or a round size near the geometric mean of the ends."""
+    sizes = span.sizes
+    if span.typical or (axis == 0 and rank > 1):
+        return span.typical or sizes[0]
+    middle = math.sqrt(sizes[0] * sizes[-1])
+    first, last = (bisect.bisect_left(sizes, middle * each) for each in (0.75, 1.33))
+    near = sizes[min(first, len(sizes) - 1) : max(last, first + 1)]
+    return max(near, key=lambda size: size & -size)
 
 
 def _symbol(axis: int, sizes: range, usual: int, taken: set[str]) -> Symbol:

@@ -14,6 +14,7 @@ from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.ops import constant, elementwise
 from convoy.dialect.types import F16, F32, Array, DType, TensorType, Value, dtype_of
+from convoy.importers.onnx.lengths import as_value
 from convoy.importers.onnx.loading import (
     PACKED,
     Stored,
@@ -160,5 +161,5 @@ def count_ports(outputs: Mapping[str, Tensor]) -> list[Port]:
             while count_name in taken:
                 count_name += "_"
             taken.add(count_name)
-            ports.append(Port(count_name, tensor.length.value, count_of=name))
+            ports.append(Port(count_name, as_value(tensor.length), count_of=name))
     return ports

@@ -16,14 +16,13 @@ from convoy.dialect.types import Array, TensorType
 from convoy.importers.onnx import boundary
 from convoy.importers.onnx.folding import Folder, Unknown
 from convoy.importers.onnx.importer import MAX_SETTING_ELEMENTS, translate
-from convoy.importers.onnx.lengths import Dim
 from convoy.importers.onnx.loading import TensorReader
 from convoy.importers.onnx.node import Attributes, Node, Session
 from convoy.importers.onnx.ops.shapes import describe
 from convoy.importers.onnx.registry import NEWEST_OPSET
 from convoy.importers.onnx.tensor import Tensor
 
-Operand: TypeAlias = Tensor | Array | np.generic | Sequence[Dim] | None
+Operand: TypeAlias = Tensor | Array | np.generic | Sequence[int] | None
 """A plain sequence stands for a vector of int64, and None for an absent input."""
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from convoy.dialect import ops
 from convoy.dialect.errors import InvalidOp
+from convoy.dialect.extent import capacity
 from convoy.dialect.interpreter import evaluate
 from convoy.dialect.op import Op, producer
 from convoy.dialect.side_tables import spend
 from convoy.dialect.types import Array, Value, dtype_of
-from convoy.importers.onnx.lengths import Length, compute
+from convoy.importers.onnx.symbolic import Number, compute, is_symbolic
 
 _MAX_ELEMENTS = 2**22
 _MAX_SYMBOLIC_ELEMENTS = 64
@@ -40,7 +40,7 @@ class Unknown:
 
 
 class Folder:
-    """An array of dtype `object` holds a `Length` in place of some of its numbers."""
+    """An array of dtype `object` holds an extent or a `Table` in place of some of its numbers."""
 
     def __init__(self) -> None:
         self.known: dict[Value, Array | Unknown] = {}
@@ -56,7 +56,9 @@ class Folder:
             found = [self.known.get(each) for each in op.operands]
             blocker = next((each for each in found if isinstance(each, Unknown)), None)
             missing = next((each for each in op.operands if each not in self.known), None)
-            if blocker or _is_too_costly(op):
+            if isinstance(op, ops.Size):
+                self.known[op.result] = np.array(op.value, object)
+            elif blocker or op.has_varying_sizes or _is_too_costly(op):
                 self.known.update(dict.fromkeys(op.results, blocker or Unknown()))
             elif missing is not None:
                 pending.append(missing)
@@ -70,18 +72,19 @@ class Folder:
             if not isinstance(op, _VIEWS):
                 spend(sum(each.nbytes for each in op.result_types), "an operand")
             return evaluate(op, arrays)
-        result = _evaluate_with_lengths(op, arrays)
+        result = _evaluate_with_sizes(op, arrays)
         if result is None:
             return (Unknown(),) * len(op.results)
-        varies = any(isinstance(each, Length) for each in result.flat)
-        return (result if varies else result.astype(dtype_of(op.result)),)
+        return (
+            result if any(map(is_symbolic, result.flat)) else result.astype(dtype_of(op.result)),
+        )
 
 
 def _is_too_costly(op: Op) -> bool:
-    return isinstance(op, _TOO_COSTLY) or op.result_types[0].size > _MAX_ELEMENTS
+    return isinstance(op, _TOO_COSTLY) or capacity(op.result_types[0].size) > _MAX_ELEMENTS
 
 
-def _evaluate_with_lengths(op: Op, arrays: Mapping[Value, Array]) -> Array | None:
+def _evaluate_with_sizes(op: Op, arrays: Mapping[Value, Array]) -> Array | None:
     if op.result_types[0].size > _MAX_SYMBOLIC_ELEMENTS:
         return None
     if isinstance(op, ops.Gather) and arrays[op.indices].dtype == object:
@@ -92,9 +95,13 @@ def _evaluate_with_lengths(op: Op, arrays: Mapping[Value, Array]) -> Array | Non
         if isinstance(op, ops.Elementwise):
             return _elementwise(op, arrays)
         if isinstance(op, ops.Reduce) and op.kind in _REDUCERS and op.result_types[0].size == 1:
-            combine = functools.partial(compute, f"{_REDUCERS[op.kind]}(x0, x1)")
-            total = functools.reduce(combine, _typed(op.input, arrays[op.input]))
-            return np.full(op.result_types[0].shape, total, object)
+            formula, (total, *rest) = (
+                f"{_REDUCERS[op.kind]}(x0, x1)",
+                _typed(op.input, arrays[op.input]),
+            )
+            for each in rest:
+                total = Number(compute(formula, total, each), total.dtype)
+            return np.array([total.value], object).reshape(op.result_types[0].shape)
     except InvalidOp:
         pass  # The ops still compute it at run time; it just cannot serve as a shape.
     return None
@@ -107,6 +114,5 @@ def _elementwise(op: ops.Elementwise, arrays: Mapping[Value, Array]) -> Array:
     return np.array(results, object).reshape(shape)
 
 
-def _typed(value: Value, array: Array) -> list[Length | np.generic]:
-    number = dtype_of(value).type
-    return [each if isinstance(each, Length) else number(each) for each in array.flat]
+def _typed(value: Value, array: Array) -> list[Number]:
+    return [Number(each, dtype_of(value)) for each in array.ravel().tolist()]

@@ -81,6 +81,7 @@ class Importer:
                 ports = self._output_ports(tensors)
             main.set_outputs(ports)
             self.session.folder.known.clear()
+            graph.tables.shared_values.clear()
             if self.session.unrolled:  # Or each trip would fold its own copy of a weight.
                 merge_duplicates(graph)
             graph.remove_dead_code()

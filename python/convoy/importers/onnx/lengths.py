@@ -1,246 +1,150 @@
-"""Extents that are known only at run time, because they follow from how many rows NMS kept."""
+"""Extents that depend on a count: a symbol whose value a kernel computes, as NMS does.
+
+A count takes part in the same arithmetic as the sizes of the inputs. But no shape in the IR can
+hold one, so a tensor with such an extent is stored with room for the most that it can be.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
-from collections import Counter
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
 
-from convoy.dialect import primitives
 from convoy.dialect.composites import reshape
-from convoy.dialect.errors import InvalidOp, require
-from convoy.dialect.expr import IDENTITY, Call, Const, Expr
-from convoy.dialect.ops import Concat, Reduce, constant, elementwise
-from convoy.dialect.side_tables import spend
-from convoy.dialect.types import I32, I64, MAX_TENSOR_BYTES, Array, Value
+from convoy.dialect.errors import require
+from convoy.dialect.expr import Arg, call
+from convoy.dialect.extent import (
+    Derived,
+    Factor,
+    Symbol,
+    bounds,
+    capacity,
+    fixed_part,
+    least,
+    maximum,
+    minimum,
+    symbols_of,
+    terms_of,
+    varies,
+)
+from convoy.dialect.ops import Concat, Iota, Reduce, Size, constant, elementwise
+from convoy.dialect.side_tables import ACTIVE, spend
+from convoy.dialect.types import I32, MAX_TENSOR_BYTES, Shape, Value
 
-_MAX_FORMULA_TEXT = 300
-_MAX_TERMS = 2**12
-# Over a box of arguments these have their extremes at the corners.
-_EXTREME_AT_CORNERS = {
-    Expr.parse(f"{name}(x0, x1)"): name for name in ("add", "sub", "mul", "min", "max")
+_FORMULAS = {
+    "min": "min(x0, x1)",
+    "max": "max(x0, x1)",
+    "floordiv": "div(sub(x0, mod(x0, x1)), x1)",
 }
 
 
-@dataclass(eq=False)
-class Count:
-    """An int64 scalar of the running model, and the values that it can take."""
-
-    value: Value
-    span: range
-    positions: dict[int, Value] = field(default_factory=dict)
-    derived: dict[object, Length] = field(default_factory=dict)
-    """The lengths made from this count so far, so that equal ones are seen to be so."""
-    terms: Terms | None = None
-    """If it is a sum of lengths: how often it holds each."""
+class Count(Symbol):
+    """The graph's side tables hold the int64 scalar that has its value."""
 
 
-Terms: TypeAlias = Counter[tuple[Count, Expr]]
+def new_count(value: Value, low: int, high: int) -> int:
+    """The extent that an int64 scalar holds, which is from `low` to `high` on every run."""
+    require(high - low < MAX_TENSOR_BYTES // 64, "the number of detections has no useful bound")
+    shared = ACTIVE.get().shared_values
+    count = Count(f"n{len(shared)}", 0, high - low, high - low)
+    shared[count] = elementwise(call("sub", Arg(0), low), value) if low else value
+    if varies(size := count.extent + low):
+        shared[size] = value
+    return size
 
 
-@dataclass(frozen=True, eq=False)
-class Length:
-    """A function of one count. Trying every count gives its exact range, and decides equality."""
-
-    count: Count
-    formula: Expr = IDENTITY
-
-    @staticmethod
-    def of(value: Value, low: int, high: int) -> Length:
-        require(high - low < MAX_TENSOR_BYTES // 64, "the number of detections has no useful bound")
-        return Length(Count(value, range(low, high + 1)))
-
-    def table(self) -> Array:
-        span = self.count.span
-        return primitives.evaluate(self.formula, [np.arange(span.start, span.stop, dtype=I64)])
-
-    @cached_property
-    def extremes(self) -> tuple[int, int]:
-        table = self.table()
-        return int(table.min()), int(table.max())
-
-    @cached_property
-    def value(self) -> Value:
-        source = self.count.value
-        return source if self.formula == IDENTITY else elementwise(self.formula, source)
-
-    @property
-    def positions(self) -> Value:
-        """0, 1, 2, ... up to the capacity."""
-        shared, extent = self.count.positions, capacity(self)
-        if extent not in shared:
-            spend(extent * I32.itemsize, "a table")
-            shared[extent] = constant(np.arange(extent, dtype=I32))
-        return shared[extent]
-
-    def widened(self) -> Length:
-        """The same length as an int64."""
-        is_wide = primitives.result_dtype(self.formula, (I64,)) == I64
-        return self if is_wide else Length(self.count, Call("to_i64", (self.formula,)))
-
-    def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _arithmetic("add(x0, x1)", self, other)
-
-    def __mul__(self, other: Dim) -> Dim:
-        return self if other == 1 else _arithmetic("mul(x0, x1)", self, other)
-
-    def __sub__(self, other: Dim) -> Dim:
-        return _arithmetic("sub(x0, x1)", self, other)
-
-    def __rsub__(self, other: Dim) -> Dim:
-        return _arithmetic("sub(x0, x1)", other, self)
-
-    def __floordiv__(self, other: int) -> Dim:
-        return _arithmetic("div(sub(x0, mod(x0, x1)), x1)", self, other)
-
-    def __str__(self) -> str:
-        return f"at most {capacity(self)}"
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-    __repr__ = __str__
+def is_counted(*sizes: int) -> bool:
+    return any(isinstance(each, Count) for each in symbols_of(sizes))
 
 
-Dim: TypeAlias = int | Length
+def room(size: int) -> int:
+    """The extent that is stored. It may follow the inputs' sizes, but no count."""
+    return _extreme(size, 1)
 
 
-def capacity(dim: Dim) -> int:
-    return dim.extremes[1] if isinstance(dim, Length) else dim
+def rooms(sizes: Sequence[int]) -> Shape:
+    return tuple(map(room, sizes))
 
 
-def least(dim: Dim) -> int:
-    return dim.extremes[0] if isinstance(dim, Length) else dim
+def _extreme(size: int, sign: int) -> int:
+    """A bound over all counts: the upper one if `sign` is positive."""
+    if not is_counted(size):
+        return size
+    terms = terms_of(size).items()
+    has_signs = any(len(factors) > 1 and e.low < 0 for factors, _ in terms for e in factors)
+    if has_signs or all(isinstance(each, Count) for each in symbols_of([size])):
+        return bounds(size)[sign > 0]
+    total = 0
+    for factors, coefficient in terms:
+        term = coefficient
+        for factor in factors:
+            term *= _extreme_of_factor(factor, sign * coefficient)
+        total += term
+    return total
 
 
-def as_value(dim: Dim) -> Value:
-    return dim.value if isinstance(dim, Length) else constant(np.int64(dim))
+def _extreme_of_factor(factor: Factor, sign: int) -> int:
+    if not isinstance(factor, Derived) or not is_counted(factor.extent):
+        return _extreme(factor.extent, sign)
+    first, second = factor.operands
+    if factor.function == "floordiv":
+        if varies(second) and least(first) < 0:
+            return factor.high if sign > 0 else factor.low
+        return _extreme(first, sign) // _extreme(second, -sign)
+    choose = minimum if factor.function == "min" else maximum
+    return choose(_extreme(first, sign), _extreme(second, sign))
 
 
-def as_vector(dims: Sequence[Dim]) -> Value:
-    return Concat(tuple(reshape(as_value(dim), (1,)) for dim in dims), 0).build()
+def shown(sizes: Sequence[int]) -> str:
+    """For messages, in which the name of a count would mean nothing."""
+    listed = (f"at most {capacity(each)}" if is_counted(each) else str(each) for each in sizes)
+    return f"[{', '.join(listed)}]"
 
 
-def total(dims: Sequence[Dim]) -> Dim:
-    """A detector may join one result for each class. One op sums their lengths."""
-    lengths = [dim for dim in dims if isinstance(dim, Length)]
-    if len({each.count for each in lengths}) <= 1:
-        return sum(dims)
-    terms: Terms = Counter()
-    for each in lengths:
-        terms.update(_terms(each))
-    return _sum_of(terms) + sum(dim for dim in dims if isinstance(dim, int))
+def as_value(size: int) -> Value:
+    """An int64 scalar."""
+    if not is_counted(size):
+        return Size(size).build() if varies(size) else constant(np.int64(size))
+    shared = ACTIVE.get().shared_values
+    if size not in shared:
+        terms = [_term(*each) for each in terms_of(size).items() if each[0]]
+        total = terms[0]
+        if len(terms) > 1:  # A detector may join one result for each class.
+            total = reshape(Reduce(_joined(terms), "sum", (0,)).build(), ())
+        rest = fixed_part(size)
+        shared[size] = elementwise(call("add", Arg(0), rest), total) if rest else total
+    return shared[size]
 
 
-def product(dims: Sequence[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in sorted(dims, key=lambda each: isinstance(each, Length)):
-        result = result * dim
-    return result
+def _term(factors: Sequence[Factor], coefficient: int) -> Value:
+    product = functools.reduce(functools.partial(elementwise, "mul(x0, x1)"), map(_factor, factors))
+    return product if coefficient == 1 else elementwise(call("mul", Arg(0), coefficient), product)
 
 
-def minimum(first: Dim, second: Dim) -> Dim:
-    if capacity(first) <= least(second):
-        return first
-    return second if capacity(second) <= least(first) else _arithmetic("min(x0, x1)", first, second)
+def _factor(factor: Factor) -> Value:
+    if isinstance(factor, Derived) and is_counted(factor.extent):
+        return elementwise(_FORMULAS[factor.function], *map(as_value, factor.operands))
+    is_count = isinstance(factor, Count)
+    return ACTIVE.get().shared_values[factor] if is_count else as_value(factor.extent)
 
 
-def maximum(first: Dim, second: Dim) -> Dim:
-    if least(first) >= capacity(second):
-        return first
-    return second if least(second) >= capacity(first) else _arithmetic("max(x0, x1)", first, second)
+def as_vector(sizes: Sequence[int]) -> Value:
+    if not varies(*sizes):
+        return constant(np.array(sizes, np.int64))
+    return _joined([*map(as_value, sizes)])
 
 
-def same(first: Dim, second: Dim) -> bool:
-    """Whether two extents are equal on every run."""
-    if first is second or least(first) == capacity(first) == least(second) == capacity(second):
-        return True
-    if isinstance(first, Length) and isinstance(second, Length) and first.count is second.count:
-        return bool(np.array_equal(first.table(), second.table()))
-    return False
+def _joined(scalars: Sequence[Value]) -> Value:
+    return Concat(tuple(reshape(each, (1,)) for each in scalars), 0).build()
 
 
-def compute(formula: Expr | str, *arguments: Any) -> Any:
-    """Apply a formula to numbers and lengths. What does not vary comes back as a number."""
-    formula = Expr.parse(formula) if isinstance(formula, str) else formula
-    counts = list({each.count: None for each in arguments if isinstance(each, Length)})
-    if not counts:
-        return primitives.evaluate(formula, [np.asarray(each) for each in arguments]).item()
-    if len(counts) > 1:
-        return _join(formula, arguments)
-    composed = formula.substitute([_as_expr(each) for each in arguments])
-    require(len(str(composed)) <= _MAX_FORMULA_TEXT, "the arithmetic on lengths is too deep")
-    result = Length(counts[0], composed)
-    table = result.table()
-    if (table == table[0]).all():
-        return table[0].item()
-    is_count = table.dtype == I64 and np.array_equal(table, Length(counts[0]).table())
-    key = table.dtype, hashlib.sha256(table.tobytes()).digest()  # Equal lengths share a formula.
-    return Length(counts[0]) if is_count else counts[0].derived.setdefault(key, result)
-
-
-def _arithmetic(formula: str, first: Dim, second: Dim) -> Dim:
-    result: Dim = compute(formula, first, second)
-    return result
-
-
-def _as_expr(argument: Any) -> Expr:
-    if isinstance(argument, Length):
-        return argument.formula
-    dtype, literal = np.asarray(argument).dtype, Const.of(argument)
-    return literal if dtype == I64 else Call(primitives.cast_name(dtype), (literal,))
-
-
-def _terms(length: Length) -> Terms:
-    is_sum = length.count.terms and length.formula == IDENTITY
-    return Counter(length.count.terms if is_sum else [(length.count, length.formula)])
-
-
-def _sum_of(terms: Terms) -> Dim:
-    """Equal sums are one count, however they were arrived at."""
-    require(terms.total() <= _MAX_TERMS, "the arithmetic on lengths is too deep")
-    parts = [Length(*term) for term in terms.elements()]
-    if len(parts) < 2:
-        return next(iter(parts), 0)
-    key = frozenset(terms.items())
-    if key not in parts[0].count.derived:
-        value = reshape(Reduce(as_vector(parts), "sum", (0,)).build(), ())
-        result = Length.of(value, sum(map(least, parts)), sum(map(capacity, parts)))
-        result.count.terms = terms
-        for part in parts:
-            part.count.derived[key] = result
-    return parts[0].count.derived[key]
-
-
-def _by_terms(function: str, first: Length, second: Length) -> Dim | None:
-    """What follows from seeing lengths as sums, as when the boxes of a batch are split again."""
-    ours, theirs = _terms(first), _terms(second)
-    if function == "add":
-        return _sum_of(ours + theirs)
-    if function == "sub" and theirs <= ours:
-        return _sum_of(ours - theirs)
-    for small, large, rest in ((first, second, theirs - ours), (second, first, ours - theirs)):
-        is_part = _terms(small) <= _terms(large) and all(least(Length(*t)) >= 0 for t in rest)
-        if is_part and function in ("min", "max"):
-            return small if function == "min" else large
-    return None
-
-
-def _join(formula: Expr, arguments: Sequence[Length]) -> Dim:
-    """Lengths of different counts combine into a new count."""
-    if formula not in _EXTREME_AT_CORNERS or arguments[0].table().dtype != I64:
-        raise InvalidOp(f"cannot bound {formula} of the lengths of two NMS results")
-    first, second = arguments
-    if (found := _by_terms(_EXTREME_AT_CORNERS[formula], first, second)) is not None:
-        return found
-    key = (formula, first.formula, second.count, second.formula)
-    if key not in first.count.derived:
-        corners = [compute(formula, *c) for c in itertools.product(first.extremes, second.extremes)]
-        value = elementwise(formula, first.value, second.value)
-        first.count.derived[key] = Length.of(value, min(corners), max(corners))
-    return first.count.derived[key]
+def counting(size: int) -> Value:
+    """0, 1, 2, ... in int32, as many as the size has room for."""
+    shared, extent = ACTIVE.get().shared_values, room(size)
+    if varies(extent):
+        return elementwise("to_i32(x0)", Iota((extent,)).build())
+    if range(extent) not in shared:
+        spend(extent * I32.itemsize, f"a table of {extent} elements")
+        shared[range(extent)] = constant(np.arange(extent, dtype=I32))
+    return shared[range(extent)]

@@ -13,11 +13,14 @@ from onnx import AttributeProto
 
 from convoy.dialect.errors import InvalidOp, require
 from convoy.dialect.expr import Arg, Const, Expr
-from convoy.dialect.types import Array, Shape, Value, type_of
+from convoy.dialect.extent import Varies, capacity, described, least, varies
+from convoy.dialect.ops import Gather, constant
+from convoy.dialect.types import I64, Array, Shape, Value, type_of
 from convoy.dialect.window import Window
 from convoy.importers.onnx.folding import Folder, Unknown
-from convoy.importers.onnx.lengths import Dim, Length
+from convoy.importers.onnx.lengths import as_value, is_counted, new_count
 from convoy.importers.onnx.loading import TensorReader, text
+from convoy.importers.onnx.symbolic import Number, Table
 from convoy.importers.onnx.tensor import Tensor
 
 MAX_UNROLLED_NODES = 20_000
@@ -44,7 +47,7 @@ class Session:
     """The positions that each mask selects."""
     guards: list[Value] = field(default_factory=list)
     """Inside branches and trips that may not be taken: the last says whether all of them are."""
-    choices: dict[Value, list[tuple[Dim, Dim, Length]]] = field(default_factory=dict)
+    choices: dict[Value, list[tuple[int, int, int]]] = field(default_factory=dict)
     """For each condition, the pairs of extents that it chooses between, and what it gives."""
     maxima: dict[Value, tuple[Shape, Sequence[Window]]] = field(default_factory=dict)
     """For the indices of each MaxPool whose windows lie apart: its input's shape, and those."""
@@ -139,15 +142,24 @@ class Node:
     def array(self, position: int, role: str) -> Array:
         """The contents of an input that has to be constant."""
         found = self._required(position, role)
-        require(found.dtype != object, f"{role} must be constant, but depends on NMS")
+        if found.dtype == object:
+            sizes = [each.base if isinstance(each, Table) else each for each in found.flat]
+            require(not is_counted(*sizes), f"{role} must be constant, but depends on NMS")
+            size = described(next(filter(varies, sizes)))
+            raise Varies(f"{role} must be constant, but follows a size that varies: {size}")
         return found
 
-    def dims(self, position: int, role: str) -> list[Dim]:
-        """A short list of integers, some of which may follow from the length of an NMS result."""
+    def numbers(self, position: int, role: str) -> list[Number]:
+        """A short list of numbers of any type, some of which may follow from sizes that vary."""
         given = type_of(self[position])
-        require(given.dtype.kind in "iu" and given.size <= 2**16, f"{role} cannot be a {given}")
-        found = self._required(position, role).ravel().tolist()
-        return [each.widened() if isinstance(each, Length) else each for each in found]
+        require(capacity(given.size) <= 2**16, f"{role} cannot be a {given}")
+        return [Number(e, given.dtype) for e in self._required(position, role).ravel().tolist()]
+
+    def dims(self, position: int, role: str) -> list[int]:
+        """A short list of integers, some of which may be extents."""
+        given = type_of(self[position])
+        require(given.dtype.kind in "iu", f"{role} cannot be a {given}")
+        return [as_extent(each.value, role) for each in self.numbers(position, role)]
 
     def ints(self, position: int, role: str) -> tuple[int, ...]:
         """A constant list of integers: an input, or in older opsets the attribute `role`."""
@@ -181,6 +193,19 @@ class Node:
             message = f"{role} must be constant, but {cause} at run time{found.advice}"
             raise NeedsConstant(message, found.input)
         return found
+
+
+def as_extent(number: int | Table, role: str) -> int:
+    if isinstance(number, Table):
+        if not is_counted(number.base):
+            raise Varies(
+                f"{role} follows a size that varies, and not by sums, products and rounded "
+                f"quotients of whole numbers: {described(number.base)}"
+            )
+        place = as_value(number.base - least(number.base))
+        value = Gather(constant(number.values.astype(I64)), place, 0).build()
+        return new_count(value, int(number.values.min()), int(number.values.max()))
+    return number if varies(number) else int(number)
 
 
 def normalized_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""An ONNX value as the importer sees it: a static tensor, of which only a part may be valid."""
+"""An ONNX value as the importer sees it: a tensor of which only a part may be valid."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr, call
 from convoy.dialect.ops import elementwise
 from convoy.dialect.types import DType, Shape, Value, dtype_of, shape_of
-from convoy.importers.onnx.lengths import Dim, Length, capacity, same
+from convoy.importers.onnx.lengths import as_value, counting, is_counted, rooms, shown
 from convoy.importers.onnx.loading import Packed
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A *bounded* tensor has one `axis` whose valid `length` is known only at run time.
+    """A *bounded* tensor has one `axis` whose valid `length` depends on a count.
 
     Past that length lies padding, which holds anything unless the tensor is `zeroed`.
     """
 
     value: Value
     axis: int | None = None
-    length: Length | None = None
+    length: int | None = None
     zeroed: bool = False
     half: bool = False
     """The model says float16, and `value` is float32."""
@@ -33,9 +33,9 @@ class Tensor:
     """If it stands for a sequence: the tensors in that. `value` is then their number."""
 
     @staticmethod
-    def of(value: Value, dims: Sequence[Dim], *, zeroed: bool = False) -> Tensor:
-        assert capacities(dims) == shape_of(value)
-        bounded = [(axis, dim) for axis, dim in enumerate(dims) if isinstance(dim, Length)]
+    def of(value: Value, dims: Sequence[int], *, zeroed: bool = False) -> Tensor:
+        require(rooms(dims) == shape_of(value), f"cannot bound the extents {shown(dims)}")
+        bounded = [(axis, dim) for axis, dim in enumerate(dims) if is_counted(dim)]
         require(len(bounded) <= 1, "the result would have two axes whose length depends on NMS")
         return Tensor(value, *bounded[0], zeroed=zeroed) if bounded else Tensor(value)
 
@@ -52,13 +52,13 @@ class Tensor:
         return dtype_of(self.value)
 
     @property
-    def dims(self) -> list[Dim]:
+    def dims(self) -> list[int]:
         return [
             self.length if self.length and axis == self.axis else extent
             for axis, extent in enumerate(self.shape)
         ]
 
-    def moved(self, value: Value, dims: Sequence[Dim]) -> Tensor:
+    def moved(self, value: Value, dims: Sequence[int]) -> Tensor:
         """The result of rearranging this tensor such that padding stays padding."""
         return Tensor.of(value, dims, zeroed=self.zeroed)
 
@@ -67,27 +67,20 @@ class Tensor:
         if self.length is None or self.axis is None or (self.zeroed and padding == 0):
             return self.value
         select = call("where", Expr.parse("lt(to_i64(x1), x2)"), Arg(0), padding)
-        positions = along(self.length.positions, self.axis, self.rank)
-        return elementwise(select, self.value, positions, self.length.value)
+        positions = along(counting(self.length), self.axis, self.rank)
+        return elementwise(select, self.value, positions, as_value(self.length))
 
     def require_static(self, axes: Sequence[int]) -> None:
         require(self.axis not in axes, f"cannot work along axis {self.axis}: it depends on NMS")
 
 
-def capacities(dims: Sequence[Dim]) -> Shape:
-    return tuple(map(capacity, dims))
+def common_dim(dims: Sequence[int]) -> int:
+    require(len(set(dims)) == 1, f"the extents {shown(dims)} are not known to be equal")
+    return dims[0]
 
 
-def common_dim(dims: Sequence[Dim]) -> Dim:
-    require(
-        all(same(dims[0], other) for other in dims[1:]),
-        f"the extents {list(dims)} are not known to be equal",
-    )
-    return next((dim for dim in dims if isinstance(dim, Length)), dims[0])
-
-
-def broadcast_dims(*shapes: Sequence[Dim]) -> list[Dim]:
+def broadcast_dims(*shapes: Sequence[int]) -> list[int]:
     rank = max(map(len, shapes))
-    padded: list[list[Dim]] = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
+    padded: list[list[int]] = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
     columns = zip(*padded, strict=True)
     return [common_dim([dim for dim in column if dim != 1] or [1]) for column in columns]

@@ -54,6 +54,7 @@ class Importer:
                 ports = self._output_ports(values)
             main.set_outputs(ports)
             self._onnx.session.folder.known.clear()
+            graph.tables.shared_values.clear()
             self._constants.clear()
             if self._onnx.session.unrolled:  # Or each trip would fold its own copy of a weight.
                 merge_duplicates(graph)

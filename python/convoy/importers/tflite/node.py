@@ -15,7 +15,6 @@ from convoy.dialect.ops import elementwise
 from convoy.dialect.types import F32, Array, Value, highest, lowest
 from convoy.importers.onnx import node as onnx_node
 from convoy.importers.onnx.builder import Builder
-from convoy.importers.onnx.lengths import Dim
 from convoy.importers.onnx.ops.quantization import Scaling
 from convoy.importers.onnx.tensor import Tensor, broadcast_dims
 from convoy.importers.tflite.model import Operator, TensorInfo
@@ -92,7 +91,7 @@ class Node:
     def contents(self) -> onnx_node.Node:
         return self.onnx.node([each if isinstance(each, Tensor) else None for each in self.inputs])
 
-    def dims(self, position: int, role: str) -> list[Dim]:
+    def dims(self, position: int, role: str) -> list[int]:
         return self.contents.dims(position, role)
 
     def ints(self, position: int, role: str) -> tuple[int, ...]:

@@ -14,12 +14,7 @@ from convoy.dialect.errors import ConvoyError, require
 from convoy.dialect.op import layer_name
 from convoy.dialect.types import I64, TensorType
 from convoy.dialect.verifier import blaming
-from convoy.importers.onnx.onnx_mlir.attributes import (
-    attributes_of,
-    inverse_map,
-    plain,
-    value_info,
-)
+from convoy.importers.onnx.onnx_mlir.attributes import attributes_of, inverse_map, plain, value_info
 from convoy.importers.onnx.onnx_mlir.forms import OPSET, Operation, standard_nodes
 from convoy.importers.onnx.onnx_mlir.syntax import PROPERTIES, parse_onnx_dialect
 

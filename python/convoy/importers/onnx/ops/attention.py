@@ -43,7 +43,7 @@ def attention(node: Node) -> Value:
     query = _by_head(node, 0, "q_num_heads")
     key, value = (_by_head(node, position, "kv_num_heads") for position in (1, 2))
     require(_is_plain(node, query, key), f"only plain attention is supported. {_LIMITS}")
-    scale = node.attributes.float("scale", shape_of(query)[3] ** -0.5)
+    scale = node.attributes.float("scale", float(shape_of(query)[3]) ** -0.5)
     scaled = elementwise(call("mul", Arg(0), scale), query)
     scores = multiply(scaled, transpose(key, (0, 1, 3, 2)))
     if node.has(3):

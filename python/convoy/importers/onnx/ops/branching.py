@@ -10,14 +10,15 @@ from typing import TypeAlias
 from convoy.dialect.composites import reshape
 from convoy.dialect.errors import ConvoyError, InvalidOp, require
 from convoy.dialect.expr import Expr
+from convoy.dialect.extent import Extent, capacity, least, maximum
 from convoy.dialect.op import producer
-from convoy.dialect.ops import Elementwise, Pad, elementwise
-from convoy.dialect.types import BOOL, Shape, Value, type_of
+from convoy.dialect.ops import Elementwise, Pad, Slice, elementwise
+from convoy.dialect.types import BOOL, Shape, Value, shape_of, type_of
 from convoy.importers.onnx.folding import Unknown
-from convoy.importers.onnx.lengths import Dim, Length, as_value, capacity, least, same
+from convoy.importers.onnx.lengths import as_value, is_counted, new_count, rooms, shown
 from convoy.importers.onnx.node import NeedsConstant, Node, Session
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities, common_dim
+from convoy.importers.onnx.tensor import Tensor
 
 Condition: TypeAlias = bool | Value
 """Known at compile time, or a tensor of one boolean."""
@@ -81,19 +82,31 @@ def either(session: Session, condition: Condition, first: Tensor, second: Tensor
         return _either_sequence(session, condition, first, second)
     require(first.dtype == second.dtype, f"cannot give {first.dtype} or else {second.dtype}")
     shapes = _seen_as(first, second), _seen_as(second, first)
-    pairs = list(zip(*shapes, strict=False))
-    varying = [pair for pair in pairs if not same(*pair) or isinstance(pair[0], Length)]
+    pairs, flag = list(zip(*shapes, strict=False)), _as_extent(session, condition)
+    varying = [pair for pair in pairs if is_counted(*pair) or (pair[0] != pair[1] and flag is None)]
     require(
         len(shapes[0]) == len(shapes[1]) and len(varying) <= 1,
-        f"cannot choose at run time between the shapes {first.dims} and {second.dims}, "
-        "which differ in more than the length of one axis",
+        f"cannot choose at run time between the shapes {shown(first.dims)} and "
+        f"{shown(second.dims)}, which differ in more than the length of one axis",
     )
-    dims = [_either_extent(session, condition, *pair) for pair in pairs]
+    dims = [
+        _either_extent(session, condition, a, b)
+        if flag is None or is_counted(a, b)
+        else b + flag * (a - b)
+        for a, b in pairs
+    ]
     filled = [each for each in (first, second) if all(each.shape)] or [first]
-    values = [_grown(each.value, capacities(dims)) for each in filled]
+    values = [_grown(each.value, rooms(dims)) for each in filled]
     if len(values) == 2:
         values = [elementwise("where(x0, x1, x2)", reshape(condition, ()), *values)]
     return dataclasses.replace(Tensor.of(values[0], dims), half=first.half, packed=first.packed)
+
+
+def _as_extent(session: Session, condition: Value) -> int | None:
+    """0 or 1, for a condition on the inputs' sizes."""
+    found = session.folder.contents(condition)
+    flag = None if isinstance(found, Unknown) else found.flat[0]
+    return flag if isinstance(flag, Extent) and not is_counted(flag) else None
 
 
 def _either_sequence(session: Session, condition: Value, first: Tensor, second: Tensor) -> Tensor:
@@ -103,7 +116,7 @@ def _either_sequence(session: Session, condition: Value, first: Tensor, second: 
     return dataclasses.replace(first, items=tuple(either(session, condition, *p) for p in pairs))
 
 
-def _seen_as(tensor: Tensor, other: Tensor) -> list[Dim]:
+def _seen_as(tensor: Tensor, other: Tensor) -> list[int]:
     """Exporters write "nothing" as an empty vector, whatever the rank of the something."""
     if tensor.dims != [0] or other.rank <= 1:
         return tensor.dims
@@ -114,23 +127,25 @@ def _grown(value: Value, shape: Shape) -> Value:
     found = type_of(value)
     if not found.size:
         return reshape(value, shape)
-    growth = tuple(new - old for old, new in zip(found.shape, shape, strict=True))
-    return Pad(value, (0,) * len(shape) + growth).build() if any(growth) else value
+    growth = tuple(maximum(new - old, 0) for old, new in zip(found.shape, shape, strict=True))
+    zeros, ones = (0,) * len(shape), (1,) * len(shape)
+    value = Pad(value, zeros + growth).build() if any(growth) else value
+    return value if shape_of(value) == shape else Slice(value, zeros, ones, shape).build()
 
 
-def _either_extent(session: Session, condition: Value, first: Dim, second: Dim) -> Dim:
-    if same(first, second):
-        return common_dim([first, second])
+def _either_extent(session: Session, condition: Value, first: int, second: int) -> int:
+    if first == second:
+        return first
     # The results of one choice must be seen to agree in length, if they did in each branch.
     earlier = session.choices.setdefault(condition, [])
     for one, other, chosen in earlier:
-        if same(one, first) and same(other, second):
+        if (one, other) == (first, second):
             return chosen
     value = elementwise(
         "where(x0, x1, x2)", reshape(condition, ()), *map(as_value, (first, second))
     )
     low, high = min(least(first), least(second)), max(capacity(first), capacity(second))
-    earlier.append((first, second, Length.of(value, low, high)))
+    earlier.append((first, second, new_count(value, low, high)))
     return earlier[-1][-1]
 
 

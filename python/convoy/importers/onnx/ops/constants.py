@@ -8,18 +8,21 @@ import math
 import numpy as np
 from onnx import AttributeProto
 
-from convoy.dialect.composites import broadcast
+from convoy.dialect.composites import broadcast, reshape
 from convoy.dialect.errors import InvalidOp, require
-from convoy.dialect.ops import constant
+from convoy.dialect.extent import capacity, maximum, varies
+from convoy.dialect.ops import constant, elementwise
+from convoy.dialect.primitives import cast_name
 from convoy.dialect.side_tables import spend
-from convoy.dialect.types import BOOL, F32, I32, I64, TensorType, Value
+from convoy.dialect.types import BOOL, F32, I64, TensorType, Value
 from convoy.importers.onnx.boundary import constant_tensor, stored_tensor
-from convoy.importers.onnx.lengths import Length, capacity, maximum
+from convoy.importers.onnx.lengths import counting, room, rooms
 from convoy.importers.onnx.loading import dtype_from_code
-from convoy.importers.onnx.node import Node
+from convoy.importers.onnx.node import Node, as_extent
 from convoy.importers.onnx.ops.shapes import extents
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities
+from convoy.importers.onnx.symbolic import compute, is_symbolic
+from convoy.importers.onnx.tensor import Tensor
 
 _TENSORS = {"value": AttributeProto.TENSOR, "sparse_value": AttributeProto.SPARSE_TENSOR}
 _LITERALS = {
@@ -32,13 +35,7 @@ _LITERALS = {
 
 def require_generable(count: int, itemsize: int = I64.itemsize) -> None:
     """Tables that the importer computes take memory that the model's file did not pay for."""
-    spend(count * itemsize, f"a table of {count} elements")
-
-
-def counting(count: int) -> Value:
-    """0, 1, 2, ... in int32."""
-    require_generable(count, I32.itemsize)
-    return constant(np.arange(count, dtype=I32))
+    spend(capacity(count) * itemsize, f"a table of {capacity(count)} elements")
 
 
 @imports("Constant")
@@ -60,24 +57,29 @@ def constant_of_shape(node: Node) -> Tensor:
         require(fill.size == 1, "the value must have one element")
     dims = extents(node.dims(0, "the shape"))
     scalar = constant_tensor(fill.reshape((1,) * len(dims)))
-    result = Tensor.of(broadcast(scalar.value, capacities(dims)), dims)
+    result = Tensor.of(broadcast(scalar.value, rooms(dims)), dims)
     return dataclasses.replace(result, half=scalar.half)
 
 
-@imports("Range", limits="Constant operands; `limit` may follow from NMS.", bounded=Bounded.HANDLED)
+@imports("Range", limits="The operands must follow from shapes.", bounded=Bounded.HANDLED)
 def range_node(node: Node) -> Tensor:
     require(all(math.prod(each.shape) == 1 for each in node.tensors), "needs scalar operands")
-    start, step = node.array(0, "start").flat[0], node.array(2, "delta").flat[0]
-    require(step != 0, "delta must not be zero")
+    start, limit, step = (node.numbers(*each)[0] for each in enumerate(("start", "limit", "delta")))
+    require(step.value != 0, "delta must not be zero")
     if start.dtype.kind == "f":
-        count = max(math.ceil(float(node.array(1, "limit").flat[0] - start) / float(step)), 0)
-        length: int | Length = count
+        count = compute("ceil(div(to_f64(sub(x1, x0)), to_f64(x2)))", start, limit, step)
+        length = maximum(as_extent(count, "limit"), 0)
     else:
-        length = maximum(0 - (int(start) - node.dims(1, "limit")[0]) // int(step), 0)
-    require_generable(capacity(length), start.dtype.itemsize)
+        first, last, stride = (as_extent(each.value, "limit") for each in (start, limit, step))
+        length = maximum(-((first - last) // stride), 0)
+    if varies(room(length)) or is_symbolic(start.value) or is_symbolic(step.value):
+        formula = f"add(mul({cast_name(start.dtype)}(x0), x1), x2)"
+        scalars = (reshape(node[position], ()) for position in (2, 0))
+        return Tensor.of(elementwise(formula, counting(length), *scalars), [length])
+    require_generable(length, start.dtype.itemsize)
     values = np.arange(capacity(length), dtype=start.dtype)
-    values *= step  # In place, so as to take no more than was counted.
-    values += start
+    values *= step.value  # In place, so as to take no more than was counted.
+    values += start.value
     return Tensor.of(constant(values, node.name), [length])
 
 

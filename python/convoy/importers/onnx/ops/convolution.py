@@ -48,6 +48,7 @@ def _geometry(node: Node, axes: Sequence[Window]) -> dict[str, Any]:
 
 def convolve(node: Node, x: Value, weight: Value, bias: Value | None, zero_point: int = 0) -> Value:
     axes = windows.sliding_windows(node, _kernel(node, x, weight), shape_of(x)[2:])
+    x, axes = windows.padded_apart(x, axes, zero_point)
 
     def planar(x: Value, weight: Value, bias: Value | None) -> Value:
         return Conv(x, weight, bias, zero_point=zero_point, **_geometry(node, axes)).build()

@@ -7,16 +7,18 @@ import numpy as np
 from convoy.dialect.composites import along, reshape, slice_axis
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr, call
+from convoy.dialect.extent import capacity, least
 from convoy.dialect.ops import Gather, GatherElements, GatherND, constant, elementwise
 from convoy.dialect.types import I64, Array, Shape, Value
+from convoy.importers.onnx.lengths import as_value, rooms
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities, common_dim
+from convoy.importers.onnx.tensor import Tensor, common_dim
 
 
 def _are_in_range(indices: Array, extents: int | tuple[int, ...]) -> bool:
-    limit = np.asarray(extents)
+    limit = np.asarray([*map(least, extents)] if isinstance(extents, tuple) else least(extents))
     return bool(((-limit <= indices) & (indices < limit)).all())
 
 
@@ -61,8 +63,10 @@ def _safe(
     else:
         wrapped = Expr.parse("where(lt(x0, 0), add(x0, x1), x0)")
         inside = call("bit_and", call("ge", wrapped, 0), call("lt", wrapped, Arg(1)))
-        checked = call("where", inside, wrapped, max(source.shape))  # Past the capacity: an error.
-        operands = [cast(indices.value, I64), source.length.value]
+        checked = call(
+            "where", inside, wrapped, max(map(capacity, source.shape))
+        )  # Past the capacity: an error.
+        operands = [cast(indices.value, I64), as_value(source.length)]
         if is_bounded is not True:
             checked, operands = call("where", Arg(2), checked, Arg(0)), [*operands, is_bounded]
         value = Tensor.of(elementwise(checked, *operands), indices.dims).filled()
@@ -76,10 +80,12 @@ def gather(node: Node) -> Tensor:
     picked = safe_indices(node, indices, source, axis)
     known = None if source.axis == axis else node.known(1)
     if known is not None and (picked == indices.value or not node.session.guards):
-        require_in_range(known, source.shape[axis])
-        if known.size == 1:
-            one = slice_axis(source.value, axis, int(known.flat[0]) % source.shape[axis], 1)
-            return source.moved(reshape(one, capacities(dims)), dims)
+        extent = source.shape[axis]
+        require_in_range(known, capacity(extent))
+        if known.size == 1 and _are_in_range(known, extent):
+            index = int(known.flat[0])
+            one = slice_axis(source.value, axis, index + extent * (index < 0), 1)
+            return source.moved(reshape(one, rooms(dims)), dims)
     zeroed = source.zeroed and source.axis != axis
     return Tensor.of(Gather(source.value, picked, axis).build(), dims, zeroed=zeroed)
 

@@ -12,10 +12,11 @@ from onnx import AttributeProto
 from convoy.dialect.composites import reshape
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Call, Const
+from convoy.dialect.extent import capacity, least, maximum
 from convoy.dialect.op import producer
 from convoy.dialect.ops import Concat, Elementwise, Reduce, Reshape, constant, elementwise
 from convoy.dialect.types import I64, Value, type_of
-from convoy.importers.onnx.lengths import Dim, Length, capacity, least, maximum
+from convoy.importers.onnx.lengths import as_value, new_count
 from convoy.importers.onnx.node import Node, Session, normalized_axes
 from convoy.importers.onnx.ops.branching import (
     Condition,
@@ -60,15 +61,15 @@ class _Trips:
         self.taken.append(taken)
         return results[:skipped]
 
-    def count(self) -> Dim:
+    def count(self) -> int:
         certain = sum(each is True for each in self.taken)
         flags = tuple(reshape(each, (1,)) for each in self.taken if not isinstance(each, bool))
         if not flags:
             return certain
         total = Reduce(elementwise("to_i64(x0)", Concat(flags, 0).build()), "sum", (0,)).build()
-        return Length.of(reshape(total, ()), 0, len(flags)) + certain
+        return new_count(reshape(total, ()), 0, len(flags)) + certain
 
-    def stack(self, number: int, count: Dim, axis: int = 0, *, backward: bool = False) -> Tensor:
+    def stack(self, number: int, count: int, axis: int = 0, *, backward: bool = False) -> Tensor:
         items = [row[number] for row in self.rows]
         require(items[0].items is None, "cannot stack sequences")
         (axis,) = normalized_axes([axis], items[0].rank + 1)
@@ -98,7 +99,7 @@ def _ceiling(session: Session, value: Value) -> int | None:
     return None
 
 
-def _trip_count(node: Node) -> Dim:
+def _trip_count(node: Node) -> int:
     if not node.has(0):
         return _ENDLESS
     require(type_of(node[0]).size == 1, "the trip count must have one element")
@@ -106,13 +107,13 @@ def _trip_count(node: Node) -> Dim:
     most = _ceiling(node.session, node[0]) if is_unknown else None
     if most is None or most <= 0:
         return 0 if most is not None else maximum(node.dims(0, "the trip count")[0], 0)
-    return Length.of(elementwise("max(to_i64(x0), 0)", reshape(node[0], ())), 0, most)
+    return new_count(elementwise("max(to_i64(x0), 0)", reshape(node[0], ())), 0, most)
 
 
-def _reaches(count: Dim, trip: int) -> Condition:
+def _reaches(count: int, trip: int) -> Condition:
     if isinstance(count, int) or not least(count) <= trip < capacity(count):
         return trip < capacity(count)
-    return elementwise(f"gt(x0, {trip})", count.value)
+    return elementwise(f"gt(x0, {trip})", as_value(count))
 
 
 _LIMITS = "Unrolled, so the number of trips needs a bound that is known at compile time."
@@ -151,7 +152,7 @@ def loop(node: Node) -> list[Tensor]:
         return [*trips.final, *(trips.stack(number, count) for number in stacks)]
 
 
-def _item(source: Tensor, axis: int, position: Dim) -> Tensor:
+def _item(source: Tensor, axis: int, position: int) -> Tensor:
     dims = source.dims
     del dims[axis]
     item = reshaped(sliced(source, {axis: (position, 1, 1)}), dims)

@@ -8,11 +8,13 @@ import numpy as np
 
 from convoy.dialect.composites import along, reshape
 from convoy.dialect.errors import require
-from convoy.dialect.ops import Gather, Reduce, TopK, constant, elementwise
+from convoy.dialect.extent import capacity, minimum
+from convoy.dialect.ops import Gather, Reduce, constant, elementwise
 from convoy.dialect.types import I64, dense_strides
-from convoy.importers.onnx.lengths import Length
+from convoy.importers.onnx.lengths import as_vector, new_count
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops.constants import require_generable
+from convoy.importers.onnx.ops.selection import best_along
 from convoy.importers.onnx.ops.shapes import reshaped
 from convoy.importers.onnx.registry import Bounded, imports
 from convoy.importers.onnx.tensor import Tensor, common_dim
@@ -30,8 +32,8 @@ def _selected(node: Node, position: int) -> Tensor:
     if mask not in node.session.selections:
         flags = reshape(elementwise("to_u8(to_bool(x0))", mask.filled()), (size,))
         count = Reduce(elementwise("to_i64(x0)", flags), "sum", (0,)).build()
-        length = Length.of(reshape(count, ()), 0, size)
-        _, positions = TopK(flags, size, 0, True).build_all()  # Ties keep their order.
+        length = minimum(new_count(reshape(count, ()), 0, capacity(size)), size)
+        _, positions = best_along(flags, size, 0, True)  # Ties keep their order.
         node.session.selections[mask] = Tensor.of(positions, [length])
     return node.session.selections[mask]
 
@@ -41,9 +43,7 @@ def non_zero(node: Node) -> Tensor:
     shape, selected = node.tensor(0).shape or (1,), _selected(node, 0)
     coordinates = along(selected.value, 1, 2)
     if len(shape) > 1:
-        strides, extents = (
-            along(constant(np.array(each, I64)), 0, 2) for each in (dense_strides(shape), shape)
-        )
+        strides, extents = (along(as_vector(each), 0, 2) for each in (dense_strides(shape), shape))
         coordinates = elementwise("mod(div(x0, x1), x2)", coordinates, strides, extents)
     return Tensor.of(coordinates, [len(shape), *selected.dims])
 

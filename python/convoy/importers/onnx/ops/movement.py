@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from convoy.dialect.composites import along, broadcast, reshape, slice_axis, transpose
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr, call
-from convoy.dialect.ops import constant, elementwise
+from convoy.dialect.ops import elementwise
 from convoy.dialect.types import I64, Shape, Value, shape_of
+from convoy.importers.onnx.lengths import counting, rooms
 from convoy.importers.onnx.node import Node
-from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.ops.shapes import extents, reshaped
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, broadcast_dims, capacities
+from convoy.importers.onnx.tensor import Tensor, broadcast_dims
 
 
 def positions_along(axis: int, shape: Shape) -> Value:
     """Each element's coordinate on one axis, ready to broadcast."""
-    require_generable(shape[axis])
-    return along(constant(np.arange(shape[axis], dtype=I64)), axis, len(shape))
+    return along(cast(counting(shape[axis]), I64), axis, len(shape))
 
 
 @imports("Transpose", bounded=Bounded.HANDLED)
@@ -34,7 +31,7 @@ def transpose_node(node: Node) -> Tensor:
 def expand(node: Node) -> Tensor:
     source = node.tensor(0)
     dims = broadcast_dims(source.dims, extents(node.dims(1, "the shape")))
-    return source.moved(broadcast(source.value, capacities(dims)), dims)
+    return source.moved(broadcast(source.value, rooms(dims)), dims)
 
 
 @imports("Tile", bounded=Bounded.HANDLED)
@@ -46,7 +43,7 @@ def tile(node: Node) -> Tensor:
             before, (dim, *after) = source.dims[:axis], source.dims[axis:]
             source = reshaped(source, [*before, 1, dim, *after])
             dims = [*before, repeat, dim, *after]
-            source = source.moved(broadcast(source.value, capacities(dims)), dims)
+            source = source.moved(broadcast(source.value, rooms(dims)), dims)
             source = reshaped(source, [*before, repeat * dim, *after])
     return source
 

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
+import numpy as np
+
+from convoy.dialect.composites import broadcast
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, call
-from convoy.dialect.ops import Pool, Reduce, elementwise
-from convoy.dialect.types import Shape, Value, ceil_div, shape_of
+from convoy.dialect.extent import capacity, maximum, minimum
+from convoy.dialect.ops import Pool, Reduce, constant, elementwise
+from convoy.dialect.types import Shape, Value, ceil_div, dtype_of, lowest, shape_of
 from convoy.dialect.window import Window
 from convoy.importers.onnx.node import Node
-from convoy.importers.onnx.ops.elementwise import NO_FLOAT64
-from convoy.importers.onnx.ops.windows import pads_of, sliding_windows
+from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
+from convoy.importers.onnx.ops.windows import padded_apart, pads_of, sliding_windows
 from convoy.importers.onnx.registry import Bounded, imports
 
 
 def _rounded_up(window: Window, extent: int) -> Window:
     """`ceil_mode` adds a last, partial window, unless it would start in the padding."""
     count = ceil_div(window.before + extent + window.after - window.span, window.stride) + 1
-    if (count - 1) * window.stride >= window.before + extent:
-        count -= 1
-    return dataclasses.replace(window, after=max(window.reach(count) - window.before - extent, 0))
+    count = minimum(count, maximum(count - 1, ceil_div(window.before + extent, window.stride)))
+    return dataclasses.replace(
+        window, after=maximum(window.reach(count) - window.before - extent, 0)
+    )
 
 
 def pool_windows(node: Node, image: Shape) -> tuple[tuple[Window, ...], tuple[Window, ...]]:
@@ -37,14 +43,36 @@ def pool(node: Node, x: Value, kind: str) -> Value:
     if node.attributes.flag("count_include_pad") and len(image) > 2:
         require(
             not any(
-                new.dilation > 1 and new.after > old.after
+                new.dilation > 1 and capacity(new.after - old.after) > 0
                 for old, new in zip(declared, used, strict=True)
             ),
             "runtimes disagree on what count_include_pad counts in a dilated 3-D window "
             "that ceil_mode lets overhang",
         )
-    declared, used = ((Window(), Window(), *each) for each in (declared, used))
-    counted = pads_of(declared) if node.attributes.flag("count_include_pad") else ()
+    counts_pads = node.attributes.flag("count_include_pad")
+    padded, steady = padded_apart(x, used, lowest(dtype_of(x)) if kind == "max" else 0)
+    if kind == "mean" and padded != x:
+        return _mean_by_mask(_slide(padded, "sum", steady), image, declared, used, counts_pads)
+    counted = [capacity(each) for each in pads_of((Window(), Window(), *declared))]
+    return _slide(padded, kind, steady, tuple(counted) if counts_pads else ())
+
+
+def _mean_by_mask(
+    sums: Value, image: Shape, declared: Sequence[Window], used: Sequence[Window], counts_pads: bool
+) -> Value:
+    """Where pads vary, the same windows over an image of ones count the taps."""
+    if counts_pads:
+        image = tuple(w.before + n + w.after for w, n in zip(declared, image, strict=True))
+        used = [
+            dataclasses.replace(new, before=0, after=maximum(new.after - old.after, 0))
+            for old, new in zip(declared, used, strict=True)
+        ]
+    ones, steady = padded_apart(broadcast(constant(np.float32(1)), (1, 1, *image)), used)
+    return elementwise("div(x0, x1)", sums, cast(_slide(ones, "sum", steady), dtype_of(sums)))
+
+
+def _slide(x: Value, kind: str, spatial: Sequence[Window], counted: tuple[int, ...] = ()) -> Value:
+    used = (Window(), Window(), *spatial)
     strides, dilations = tuple(w.stride for w in used), tuple(w.dilation for w in used)
     return Pool(
         x,

@@ -11,17 +11,17 @@ from onnx import AttributeProto
 from convoy.dialect.composites import along, broadcast, reshape, slice_axis, transpose
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, Expr, call
+from convoy.dialect.extent import Varies, described, varies
 from convoy.dialect.ops import Concat, Gather, MatMul, constant, elementwise
 from convoy.dialect.types import F32, Shape, Value, shape_of
-from convoy.importers.onnx.lengths import Dim, Length
+from convoy.importers.onnx.lengths import as_value, counting, is_counted, rooms
 from convoy.importers.onnx.loading import text
 from convoy.importers.onnx.node import Node
-from convoy.importers.onnx.ops.constants import counting
 from convoy.importers.onnx.ops.elementwise import activation, parameters_of
 from convoy.importers.onnx.ops.gather import safe_indices
 from convoy.importers.onnx.ops.quantization import Scaling, dynamically_rounded
 from convoy.importers.onnx.registry import MICROSOFT, Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities, common_dim
+from convoy.importers.onnx.tensor import Tensor, common_dim
 
 _NODES_PER_STEP = 5
 _ACTIVATIONS = (
@@ -140,16 +140,16 @@ def _activations(node: Node, defaults: tuple[str, ...]) -> Iterator[Expr]:
         yield activation(known[name.lower()], [next(*each) for each in parameters])
 
 
-def _valid_steps(node: Node, steps: Dim, batch: Dim) -> Value | None:
+def _valid_steps(node: Node, steps: int, batch: int) -> Value | None:
     """For each sequence, as a column. None stands for all the steps."""
     if not node.has(4):
-        return reshape(steps.value, (1, 1)) if isinstance(steps, Length) else None
+        return reshape(as_value(steps), (1, 1)) if is_counted(steps) else None
     given = node.tensor(4)
     require(given.rank == 1, "sequence_lens must be a vector")
     common_dim([batch, *given.dims])
     if (known := node.known(4)) is not None and (known == steps).all():
         return None
-    allowed = Tensor.of(counting(capacities([steps])[0] + 1), [steps + 1])
+    allowed = Tensor.of(counting(steps + 1), [steps + 1])
     # A gather makes a length that is out of range an error.
     wanted = elementwise(f"where(lt(x0, 0), {allowed.shape[0]}, x0)", given.value)
     checked = safe_indices(node, Tensor.of(wanted, given.dims), allowed, 0)
@@ -190,7 +190,9 @@ def _recur(
     source.require_static([2])
     order = (1, 0, 2) if by_batch else (0, 1, 2)
     steps, batch, _ = dims = [source.dims[axis] for axis in order]
-    times, rows, width = capacities(dims)
+    times, rows, width = rooms(dims)
+    if varies(times):
+        raise Varies(f"is unrolled, so its number of steps cannot vary: {described(times)}")
     size = node.attributes.int("hidden_size", shape_of(weights[1])[1])
     columns, state_dims = cell.gates * size, [[count, batch, size][axis] for axis in order]
     require(size > 0, "hidden_size must be positive")
@@ -200,7 +202,7 @@ def _recur(
             f"{name} does not fit the input and hidden_size",
         )
     expected = {3: (count, 2 * columns), 7: (count, 3 * size)}
-    for position, shape in (expected | dict.fromkeys((5, 6), capacities(state_dims))).items():
+    for position, shape in (expected | dict.fromkeys((5, 6), rooms(state_dims))).items():
         fits = not node.has(position) or node.tensor(position).shape == shape
         require(fits, f"input {position} must have shape {shape}")
     node.session.unroll(count * times * _NODES_PER_STEP)
@@ -210,7 +212,7 @@ def _recur(
 
     x = rounded(reshape(transpose(source.filled(), order), (times * rows, width)))
     biases = reshape(given_or_zeros(3, expected[3]), (2 * count, columns))
-    initial = [given_or_zeros(5 + n, capacities(state_dims)) for n in range(cell.states)]
+    initial = [given_or_zeros(5 + n, rooms(state_dims)) for n in range(cell.states)]
     functions, valid = (
         _activations(node, cell.activations * count),
         _valid_steps(node, steps, batch),
@@ -230,9 +232,9 @@ def _recur(
     return [all_steps, *(_side_by_side(each, [count, batch, size], order) for each in states)]
 
 
-def _side_by_side(parts: tuple[Value, ...], dims: list[Dim], order: tuple[int, ...]) -> Tensor:
+def _side_by_side(parts: tuple[Value, ...], dims: list[int], order: tuple[int, ...]) -> Tensor:
     """The directions are the third axis from the end."""
-    shape = (*capacities(dims[:-3]), 1, *capacities(dims[-2:]))
+    shape = (*rooms(dims[:-3]), 1, *rooms(dims[-2:]))
     joined = Concat(tuple(reshape(each, shape) for each in parts), len(dims) - 3).build()
     return Tensor.of(transpose(joined, order), [dims[axis] for axis in order])
 

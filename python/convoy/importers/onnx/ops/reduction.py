@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from convoy.dialect.composites import reshape, shifted
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Expr, call
+from convoy.dialect.extent import capacity
 from convoy.dialect.ops import ArgReduce, Reduce, elementwise
 from convoy.dialect.primitives import cast_name
 from convoy.dialect.types import F32, Value, dtype_of, highest, lowest, shape_of
-from convoy.importers.onnx.lengths import as_value, product
+from convoy.importers.onnx.lengths import as_value, rooms
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities
+from convoy.importers.onnx.tensor import Tensor
 
 Axes = tuple[int, ...]
 
@@ -24,7 +26,7 @@ def _reduce(kind: str, source: Tensor, axes: Axes) -> Value:
     if not axes:
         return source.value
     if kind == "mean" and (source.axis in axes or source.dtype.kind != "f"):
-        count = as_value(product([source.dims[axis] for axis in axes]))
+        count = as_value(math.prod([source.dims[axis] for axis in axes]))
         quotient = f"div(x0, {cast_name(source.dtype)}(x1))"
         return elementwise(quotient, _reduce("sum", source, axes), count)
     identity = {"max": lowest(source.dtype), "min": highest(source.dtype), "prod": 1}.get(kind, 0)
@@ -68,7 +70,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Value]] = {
 def with_kept_axes(node: Node, source: Tensor, reduced: Value, axes: Sequence[int]) -> Tensor:
     keep = node.attributes.flag("keepdims", True)
     dims = [1 if a in axes else dim for a, dim in enumerate(source.dims) if keep or a not in axes]
-    return Tensor.of(reshape(reduced, capacities(dims)), dims)
+    return Tensor.of(reshape(reduced, rooms(dims)), dims)
 
 
 def _reduction(reducer: Callable[[Tensor, Axes], Value], node: Node) -> Tensor:
@@ -98,7 +100,7 @@ def cumulative_sum(node: Node) -> Value:
     (axis,) = axes
 
     sign = -1 if reverse else 1
-    for power in range(max(shape[axis] - 1, 0).bit_length()):
+    for power in range(max(capacity(shape[axis]) - 1, 0).bit_length()):
         total = elementwise("add(x0, x1)", total, shifted(total, axis, sign * 2**power))
     return shifted(total, axis, sign) if node.attributes.flag("exclusive") else total
 

@@ -11,16 +11,27 @@ from onnx import AttributeProto
 from convoy.dialect.composites import along, reshape
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, call
-from convoy.dialect.extent import capacity, varies
+from convoy.dialect.extent import Varies, capacity, described, typical, varies
 from convoy.dialect.ops import Gather, Reduce, Resize, constant, elementwise
 from convoy.dialect.ops.resize import COORDINATES, ROUNDINGS
-from convoy.dialect.types import F32, I32, Array, TensorType, Value, dtype_of, shape_of, with_extent
-from convoy.importers.onnx.lengths import Length
-from convoy.importers.onnx.node import Node, normalized_axes
+from convoy.dialect.types import (
+    F32,
+    I32,
+    I64,
+    Array,
+    TensorType,
+    Value,
+    dtype_of,
+    shape_of,
+    with_extent,
+)
+from convoy.importers.onnx.lengths import is_counted, rooms
+from convoy.importers.onnx.node import Node, as_extent, normalized_axes
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import capacities, common_dim
+from convoy.importers.onnx.symbolic import Number, compute
+from convoy.importers.onnx.tensor import common_dim
 
 _CROP = "tf_crop_and_resize"
 _BYTES_PER_TAP = 64  # With the float64 arrays on the way to its weight.
@@ -31,6 +42,7 @@ class _Axis:
     old: int
     new: int
     scale: float
+    """NaN if it varies."""
     region: tuple[float, float] = (0.0, 1.0)
 
     @property
@@ -40,18 +52,22 @@ class _Axis:
 
 def _scaled(old: int, scale: float) -> _Axis:
     require(0 < scale < math.inf, f"the scale {scale} is not a positive number")
-    if varies(old) and float(scale).is_integer():
-        return _Axis(old, old * int(scale), float(scale))
-    return _Axis(old, int(np.float32(old) * np.float32(scale)), float(scale))
+    new = compute("floor(mul(to_f32(x0), x1))", Number(old, I64), Number(float(scale), F32))
+    return _Axis(old, as_extent(new, "the scaled size"), float(scale))
+
+
+def _ratio(old: int, new: int) -> float:
+    is_steady = new * typical(old) == old * typical(new)
+    return typical(new) / typical(old) if is_steady else math.nan
 
 
 def _sized(node: Node, olds: list[int], sizes: tuple[int, ...]) -> list[_Axis]:
     policy = node.attributes.choice(
         "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller"
     )
-    ratios = [new / old for old, new in zip(olds, sizes, strict=True)]
     if policy == "stretch":
-        return list(map(_Axis, olds, sizes, ratios))
+        return list(map(_Axis, olds, sizes, map(_ratio, olds, sizes)))
+    ratios = [new / old for old, new in zip(olds, sizes, strict=True)]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     return [_Axis(old, math.floor(old * scale + 0.5), scale) for old in olds]
 
@@ -63,9 +79,9 @@ def _plan(node: Node, coordinates: str) -> list[_Axis]:
     scales = node.array(2, "scales").ravel() if node.has(2) and all(shape_of(node[2])) else ()
     asked, dims = node.dims(3, "sizes") if node.has(3) else [], node.tensor(0).dims
     for axis, size in zip(axes, asked, strict=False):
-        if isinstance(size, Length) or isinstance(dims[axis], Length):
+        if is_counted(size, dims[axis]):
             common_dim([size, dims[axis]])
-    sizes = capacities(asked)
+    sizes = rooms(asked)
     require(
         sorted([len(scales), len(sizes)]) == [0, len(axes)],
         f"needs either scales or sizes, for each of {len(axes)} axes",
@@ -73,7 +89,10 @@ def _plan(node: Node, coordinates: str) -> list[_Axis]:
     given = _sized(node, olds, sizes) if sizes else list(map(_scaled, olds, scales))
     if coordinates == "align_corners" and not sizes:
         require(
-            all(math.isclose(a.old * a.scale, a.new, rel_tol=1e-6) or a.new < 2 for a in given),
+            all(
+                math.isclose(_ratio(a.old, a.new), a.scale, rel_tol=1e-6) or capacity(a.new) < 2
+                for a in given
+            ),
             "with align_corners, runtimes disagree on scales that give a fractional size; "
             "export the output sizes instead",
         )
@@ -91,9 +110,15 @@ def _resize(x: Value, plan: list[_Axis], mode: str, coordinates: str, rounding: 
     if all(axis.is_unchanged for axis in plan):
         return x
     for axis in plan:
-        require_generable(capacity(axis.new))
-    implied = not varies(*shape_of(x)) and all(axis.scale == axis.new / axis.old for axis in plan)
-    scales = () if implied else tuple(axis.scale for axis in plan)
+        require_generable(axis.new)
+    implied = not varies(*shape_of(x)) and all(
+        axis.scale == _ratio(axis.old, axis.new) for axis in plan
+    )
+    scales = (
+        ()
+        if implied or any(math.isnan(axis.scale) for axis in plan)
+        else tuple(axis.scale for axis in plan)
+    )
     source = x if mode == "nearest" else cast(x, F32)
     op = Resize(source, tuple(axis.new for axis in plan), mode, coordinates, rounding, scales)
     return cast(op.build(), dtype_of(x))
@@ -153,6 +178,8 @@ def _resize_by_gathers(node: Node, plan: list[_Axis], mode: str, coordinates: st
     x, masks = node[0] if mode == "nearest" else cast(node[0], F32), []
     for number, axis in enumerate(plan):
         if not axis.is_unchanged:
+            if varies(axis.old, axis.new):
+                raise Varies(f"only nearest and linear filters can resize {described(axis.old)}")
             require_generable(axis.new)
             sources = _sources(axis, coordinates)
             x = _resample(node, x, number, axis, sources, mode)
@@ -198,7 +225,7 @@ def resize(node: Node) -> Value:
     plan = _plan(node, coordinates)
     node.tensor(0).require_static([n for n, axis in enumerate(plan) if not axis.is_unchanged])
     require(TensorType.of([a.new for a in plan], F32).size, "cannot resize to an empty tensor")
-    smooths = node.attributes.flag("antialias") and any(axis.scale < 1 for axis in plan)
+    smooths = node.attributes.flag("antialias") and any(not axis.scale >= 1 for axis in plan)
     if mode == "cubic" or coordinates == _CROP or (smooths and mode == "linear"):
         return _resize_by_gathers(node, plan, mode, coordinates)
     rounding = choice("nearest_mode", *ROUNDINGS) if mode == "nearest" else "round_prefer_floor"

@@ -13,8 +13,8 @@ from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, call
 from convoy.dialect.ops import Concat, Gather, MatMul, Reduce, constant, elementwise
 from convoy.dialect.types import F32, Value, ceil_div, shape_of
+from convoy.importers.onnx.lengths import counting
 from convoy.importers.onnx.node import Node
-from convoy.importers.onnx.ops.constants import counting
 from convoy.importers.onnx.ops.gather import safe_indices
 from convoy.importers.onnx.registry import Bounded, imports
 from convoy.importers.onnx.tensor import Tensor, common_dim

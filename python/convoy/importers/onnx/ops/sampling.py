@@ -16,12 +16,13 @@ from convoy.dialect.expr import IDENTITY, Arg, Expr, call
 from convoy.dialect.ops import Conv, GatherND, MatMul, constant, elementwise
 from convoy.dialect.types import F32, Shape, Value, dense_strides, shape_of
 from convoy.dialect.window import Window
+from convoy.importers.onnx.lengths import is_counted, rooms
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.shapes import extents
 from convoy.importers.onnx.ops.windows import declared_windows
 from convoy.importers.onnx.registry import MICROSOFT, Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities, common_dim
+from convoy.importers.onnx.tensor import Tensor, common_dim
 
 _FRACTION = "sub(x0, floor(x0))"
 # The cubic kernel with a = -0.75, at distances of up to one pixel and of up to two.
@@ -125,8 +126,8 @@ def affine_grid(node: Node) -> Tensor:
     theta, size = node.tensor(0), extents(node.dims(1, "size"))
     rank = len(size) - 2
     require(rank in (2, 3) and theta.dims[1:] == [rank, rank + 1], f"theta does not fit {size}")
-    require(all(isinstance(each, int) for each in size[2:]), "the grid's size depends on NMS")
-    spatial, is_aligned = capacities(size[2:]), node.attributes.flag("align_corners")
+    require(not is_counted(*size[2:]), "the grid's size depends on NMS")
+    spatial, is_aligned = rooms(size[2:]), node.attributes.flag("align_corners")
     require_generable(math.prod(spatial) * (rank + 1), 3 * theta.dtype.itemsize)
     lines = [
         np.linspace(-1, 1, n) if is_aligned else (2 * np.arange(n) + 1) / n - 1 for n in spatial
@@ -135,7 +136,7 @@ def affine_grid(node: Node) -> Tensor:
     base = np.stack([*points[::-1], np.ones_like(points[0])], -1).reshape(1, -1, rank + 1)
     grid = MatMul(constant(base), transpose(theta.value, (0, 2, 1))).build()
     dims = [common_dim([theta.dims[0], size[0]]), *spatial, rank]
-    return Tensor.of(reshape(grid, capacities(dims)), dims)
+    return Tensor.of(reshape(grid, rooms(dims)), dims)
 
 
 def _undeformed(windows: Sequence[Window], output: Shape, axis: int) -> Value:
@@ -193,4 +194,4 @@ def deformable_conv(node: Node) -> Tensor:
         groups=node.attributes.int("group", 1),
     ).build()
     dims = [image.dims[0], weight.shape[0], *output]
-    return Tensor.of(reshape(result, capacities(dims)), dims)
+    return Tensor.of(reshape(result, rooms(dims)), dims)

@@ -6,14 +6,7 @@ import math
 
 import numpy as np
 
-from convoy.dialect.composites import (
-    along,
-    broadcast,
-    last_at_most,
-    reshape,
-    shifted,
-    transpose,
-)
+from convoy.dialect.composites import along, broadcast, last_at_most, reshape, shifted, transpose
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Expr, call
 from convoy.dialect.op import producer
@@ -29,8 +22,9 @@ from convoy.dialect.ops import (
     elementwise,
 )
 from convoy.dialect.types import BOOL, I32, Array, Value, dtype_of, shape_of, with_extent
+from convoy.importers.onnx.lengths import counting
 from convoy.importers.onnx.node import Node
-from convoy.importers.onnx.ops.constants import counting, require_generable
+from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.ops.gather import require_in_range, safe_indices, safe_rows
 from convoy.importers.onnx.registry import Bounded, imports

@@ -9,32 +9,31 @@ import numpy as np
 
 from convoy.dialect.composites import along, reshape
 from convoy.dialect.errors import require
+from convoy.dialect.extent import Varies, capacity, least, maximum, varies
 from convoy.dialect.ops import Gather, constant, elementwise
-from convoy.dialect.side_tables import spend
 from convoy.dialect.types import I64, Value
 from convoy.importers.onnx.lengths import (
-    Dim,
-    Length,
     as_value,
     as_vector,
-    capacity,
-    maximum,
-    product,
-    same,
+    counting,
+    is_counted,
+    room,
+    rooms,
+    shown,
 )
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities
+from convoy.importers.onnx.tensor import Tensor
 
 
-def extents(dims: Sequence[Dim]) -> list[Dim]:
+def extents(dims: Sequence[int]) -> list[int]:
     """Dimensions that can be a shape. A run that would make a length negative gets none."""
-    require(all(capacity(dim) >= 0 for dim in dims), f"the shape {list(dims)} is negative")
+    require(all(capacity(dim) >= 0 for dim in dims), f"the shape {shown(dims)} is negative")
     return [maximum(dim, 0) for dim in dims]
 
 
-def describe(node: Node, dims: Sequence[Dim], shape: tuple[int, ...]) -> Value:
-    if not any(isinstance(dim, Length) for dim in dims):
+def describe(node: Node, dims: Sequence[int], shape: tuple[int, ...]) -> Value:
+    if not varies(*dims):
         return constant(np.array(dims, I64).reshape(shape))
     value = reshape(as_vector(dims), shape)
     node.session.folder.known[value] = np.array(dims, object).reshape(shape)
@@ -50,15 +49,16 @@ def shape(node: Node) -> Value:
 
 @imports("Size", bounded=Bounded.HANDLED)
 def size(node: Node) -> Value:
-    return describe(node, [product(node.tensor(0).dims)], ())
+    return describe(node, [math.prod(node.tensor(0).dims)], ())
 
 
-def reshaped(source: Tensor, dims: Sequence[Dim]) -> Tensor:
+def reshaped(source: Tensor, dims: Sequence[int]) -> Tensor:
     require(
-        same(product(source.dims), product(dims)), f"cannot reshape {source.dims} to {list(dims)}"
+        math.prod(source.dims) == math.prod(dims),
+        f"cannot reshape {shown(source.dims)} to {shown(dims)}",
     )
-    target = capacities(dims)
-    axis = next((axis for axis, dim in enumerate(dims) if isinstance(dim, Length)), None)
+    target = rooms(dims)
+    axis = next((axis for axis, dim in enumerate(dims) if is_counted(dim)), None)
     in_place = axis is None or source.length is None or not all(target)
     if in_place or math.prod(source.shape[: source.axis]) == math.prod(target[:axis]):
         return source.moved(reshape(source.value, target), dims)
@@ -66,16 +66,14 @@ def reshaped(source: Tensor, dims: Sequence[Dim]) -> Tensor:
     return _regrouped(source, dims, axis)
 
 
-def _regrouped(source: Tensor, dims: Sequence[Dim], axis: int) -> Tensor:
+def _regrouped(source: Tensor, dims: Sequence[int], axis: int) -> Tensor:
     """Reshape when the axes before the bounded one change, so that the gaps move."""
-    target = capacities(dims)
-    runs, run = math.prod(target[:axis]), product(dims[axis:])
-    assert isinstance(run, Length)
-    spend(runs * I64.itemsize, "a table")
-    which_run = along(constant(np.arange(runs, dtype=I64)), 0, 2)
-    dense = elementwise("add(mul(x0, x1), to_i64(x2))", which_run, run.value, run.positions)
-    old_run = product(source.dims[source.axis :])
-    lengths = as_value(maximum(old_run, 1)), as_value(capacity(old_run))
+    target = rooms(dims)
+    runs, run = math.prod(target[:axis]), math.prod(dims[axis:])
+    which_run, formula = along(counting(runs), 0, 2), "add(mul(to_i64(x0), x1), to_i64(x2))"
+    dense = elementwise(formula, which_run, as_value(run), counting(run))
+    old_run = math.prod(source.dims[source.axis :])
+    lengths = as_value(maximum(old_run, 1)), as_value(room(old_run))
     spread = elementwise("add(mul(div(x0, x1), x2), mod(x0, x1))", dense, *lengths)
     flat = reshape(source.value, (math.prod(source.shape),))
     picked = Gather(flat, Tensor.of(spread, [runs, run]).filled(), 0).build()
@@ -85,18 +83,18 @@ def _regrouped(source: Tensor, dims: Sequence[Dim], axis: int) -> Tensor:
 @imports("Reshape", bounded=Bounded.HANDLED)
 def reshape_node(node: Node) -> Tensor:
     source, dims = node.tensor(0), node.dims(1, "the shape")
-    mismatch = f"cannot reshape {source.dims} to {dims}"
+    mismatch = f"cannot reshape {shown(source.dims)} to {shown(dims)}"
     if not node.attributes.flag("allowzero"):
         require(0 not in dims[source.rank :], mismatch)
         dims = [source.dims[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
     if -1 in dims:
         axis = dims.index(-1)
-        rest = product(extents(dims[:axis] + dims[axis + 1 :]))
-        require(capacity(rest) > 0 or isinstance(rest, Length), mismatch)
-        if isinstance(rest, Length):
-            dims[axis] = math.prod(source.shape) // max(capacity(rest), 1)
+        rest = math.prod(extents(dims[:axis] + dims[axis + 1 :]))
+        require(capacity(rest) > 0, mismatch)
+        if is_counted(rest):
+            dims[axis] = math.prod(source.shape) // room(rest)
         else:
-            dims[axis] = product(source.dims) // rest
+            dims[axis] = math.prod(source.dims) // rest
     return reshaped(source, extents(dims))
 
 
@@ -104,7 +102,7 @@ def reshape_node(node: Node) -> Tensor:
 def flatten(node: Node) -> Tensor:
     source, axis = node.tensor(0), node.attributes.int("axis", 1)
     require(abs(axis) <= source.rank, f"axis {axis} is out of range for rank {source.rank}")
-    return reshaped(source, [product(source.dims[:axis]), product(source.dims[axis:])])
+    return reshaped(source, [math.prod(source.dims[:axis]), math.prod(source.dims[axis:])])
 
 
 @imports("Squeeze", limits="An axis that depends on NMS always stays.", bounded=Bounded.HANDLED)
@@ -112,8 +110,12 @@ def squeeze(node: Node) -> Tensor:
     source = node.tensor(0)
     axes = normalized_axes(node.ints(1, "axes"), source.rank)
     source.require_static(axes)
+    if not axes and any(varies(each) and least(each) == 1 for each in source.shape):
+        raise Varies(f"without axes, the rank would depend on which sizes of {source.shape} are 1")
     axes = axes or tuple(axis for axis, dim in enumerate(source.dims) if dim == 1)
-    require(all(source.shape[a] == 1 for a in axes), f"cannot squeeze {axes} of {source.dims}")
+    require(
+        all(source.shape[a] == 1 for a in axes), f"cannot squeeze {axes} of {shown(source.dims)}"
+    )
     return reshaped(source, [dim for axis, dim in enumerate(source.dims) if axis not in axes])
 
 

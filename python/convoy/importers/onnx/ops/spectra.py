@@ -12,11 +12,12 @@ from convoy.dialect.errors import require
 from convoy.dialect.ops import Gather, MatMul, Pad, constant, elementwise
 from convoy.dialect.types import I32, Array, Value, ceil_div, dtype_of, shape_of, with_extent
 from convoy.importers.onnx.boundary import constant_tensor
+from convoy.importers.onnx.lengths import rooms
 from convoy.importers.onnx.loading import dtype_from_code
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities
+from convoy.importers.onnx.tensor import Tensor
 
 _LARGEST_MATRIX = 2**20
 _BYTES_PER_ROOT = 64  # With the arrays on the way to a matrix.
@@ -95,9 +96,7 @@ def fourier_transform(node: Node) -> Tensor:
     length = _number(node, 1, "dft_length", 2 * (given - 1) if to_real else given)
     order = [*(each for each in range(signal.rank - 1) if each != axis), axis, signal.rank - 1]
     others = [signal.dims[each] for each in order[:-2]]
-    x = reshape(
-        transpose(signal.value, order), (math.prod(capacities(others)), given, signal.shape[-1])
-    )
+    x = reshape(transpose(signal.value, order), (math.prod(rooms(others)), given, signal.shape[-1]))
     x = _resized(x, 1, min(given, length // 2 + 1 if to_real else length))
     if to_real:  # Most bins stand for their mirror images too.
         copies = np.where(2 * np.arange(shape_of(x)[1]) % length, 2, 1).astype(signal.dtype)
@@ -107,9 +106,7 @@ def fourier_transform(node: Node) -> Tensor:
     if flag("inverse"):
         result = elementwise(f"div(x0, {length})", result)
     dims, back = [*others, bins, 2 - to_real], np.argsort(order).tolist()
-    return Tensor.of(
-        transpose(reshape(result, capacities(dims)), back), [dims[each] for each in back]
-    )
+    return Tensor.of(transpose(reshape(result, rooms(dims)), back), [dims[each] for each in back])
 
 
 @imports("STFT", bounded=Bounded.ROWS)

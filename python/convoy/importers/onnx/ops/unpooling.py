@@ -12,16 +12,16 @@ from convoy.dialect.errors import require
 from convoy.dialect.ops import ArgReduce, Gather, GatherElements, Reduce, constant, elementwise
 from convoy.dialect.types import I32, I64, Shape, Value, dense_strides, shape_of, with_extent
 from convoy.dialect.window import Window
-from convoy.importers.onnx.lengths import product
+from convoy.importers.onnx.lengths import as_value, counting, rooms
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops import pooling
-from convoy.importers.onnx.ops.constants import counting, require_generable
+from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.gather import safe_indices
 from convoy.importers.onnx.ops.scatter import scattered
 from convoy.importers.onnx.ops.shapes import extents, reshaped
 from convoy.importers.onnx.ops.windows import declared_windows
 from convoy.importers.onnx.registry import Bounded, imports
-from convoy.importers.onnx.tensor import Tensor, capacities, common_dim
+from convoy.importers.onnx.tensor import Tensor, common_dim
 
 
 def _tap_table(window: Window, extent: int) -> Value:
@@ -37,7 +37,7 @@ def _tap_table(window: Window, extent: int) -> Value:
 
 def _plane_starts(shape: Shape) -> Value:
     planes = reshape(counting(math.prod(shape[:2])), (*shape[:2], *[1] * len(shape[2:])))
-    return elementwise(f"mul(to_i64(x0), {math.prod(shape[2:])})", planes)
+    return elementwise("mul(to_i64(x0), x1)", planes, as_value(math.prod(shape[2:])))
 
 
 def _places_of_maxima(x: Value, windows: Sequence[Window], steps: Shape) -> Value:
@@ -104,13 +104,13 @@ def max_unpool(node: Node) -> Tensor:
     )
     dims = extents(node.dims(2, "output_shape") if node.has(2) else [*values.dims[:2], *sizes])
     require(len(dims) == values.rank, f"output_shape must have {values.rank} elements")
-    shape, origin = capacities(dims), node.session.maxima.get(places.value)
+    shape, origin = rooms(dims), node.session.maxima.get(places.value)
     if origin and origin[0] == shape:
         return Tensor.of(_into_own_windows(values.value, places.value, *origin), dims)
     size, count = math.prod(shape), math.prod(values.shape)
     zeros = Tensor.of(broadcast(constant(np.zeros((), values.dtype)), shape), dims)
     zeros.require_static(range(1, len(dims)))
-    flat = reshaped(zeros, [product(dims)])
+    flat = reshaped(zeros, [math.prod(dims)])
     checked = Gather(counting(size), safe_indices(node, places, flat, 0), 0).build()
     result = scattered(
         reshape(flat.value, (1, size, 1)),

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from convoy.dialect.errors import require
+from convoy.dialect.extent import capacity, least
 from convoy.dialect.types import I32, I64, MAX_RANK
-from convoy.importers.onnx.lengths import Dim, capacity, least
 from convoy.importers.onnx.node import NeedsConstant, normalized_axes
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.tensor import Tensor
@@ -27,7 +27,7 @@ def slice_node(node: Node) -> Tensor:
             raise
         return _moving_slice(node, x, node.ints(2, "size"))
     require(len(starts) == len(sizes) == x.rank, f"needs a begin and a size for {x.rank} axes")
-    ends: list[Dim] = []
+    ends: list[int] = []
     for start, size, extent in zip(starts, sizes, x.dims, strict=True):
         ends.append(extent if size == -1 else start + size)
         require(
@@ -84,7 +84,7 @@ def strided_slice(node: Node) -> Tensor:
             start = 0 if step > 0 else -1
         if entry in dropped:
             end, step = _PAST_THE_END if start == -1 else start + 1, 1
-        elif step < 0 and capacity(start) < -x.shape[axis]:
+        elif step < 0 and capacity(start) < -capacity(x.shape[axis]):
             end = start = 0  # ONNX would start at the first element.
         elif entry in marked("end"):
             end = _PAST_THE_END if step > 0 else -_PAST_THE_END

@@ -9,7 +9,6 @@ import tflite
 
 from convoy.dialect.errors import require
 from convoy.dialect.types import I32
-from convoy.importers.onnx.lengths import Dim
 from convoy.importers.onnx.node import normalized_axes
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.tensor import Tensor
@@ -69,7 +68,7 @@ def split_unevenly(node: Node) -> list[Tensor]:
     return _split(node, x, axis, sizes)
 
 
-def _margins(node: Node, position: int, count: int) -> list[Dim]:
+def _margins(node: Node, position: int, count: int) -> list[int]:
     """From a pair for each axis to all the leading amounts, and then all the trailing ones."""
     shape = node.stored(position).shape
     require(shape == (count, 2), f"the paddings have shape {shape}, not {(count, 2)}")

@@ -1,0 +1,104 @@
+"""Finds, by importing it again and again, the ranges within given ones that a model can take."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+
+from convoy.dialect.errors import ConvoyError
+from convoy.importers.ranges import Span, Spans, usual_size
+
+# Networks halve an image up to seven times. Patches and hops of other sizes divide the size itself.
+_POWERS_OF_TWO = [2**power for power in range(8)]
+
+
+def workable(shapes: Spans, attempt: Callable[[Spans], object]) -> Spans | None:
+    """Ranges around the typical shapes, for a model that refuses `shapes`, or None if it refuses
+    even those. Each dimension in turn is set as free as it can be."""
+    keys = _dimension_keys(shapes)
+    wanted = {
+        keys[name, axis]: dataclasses.replace(each, typical=usual_size(each, axis, len(shape)))
+        for name, shape in shapes.items()
+        for axis, each in enumerate(shape)
+        if isinstance(each, Span)
+    }
+    found = {key: range(span.typical or 0, (span.typical or 0) + 1) for key, span in wanted.items()}
+
+    def shapes_with(sizes: Mapping[Hashable, range]) -> Spans:
+        def at(key: Hashable) -> int | Span:
+            is_fixed = len(sizes[key]) == 1
+            return sizes[key][0] if is_fixed else dataclasses.replace(wanted[key], sizes=sizes[key])
+
+        return {
+            name: [at(keys[name, a]) if (name, a) in keys else each for a, each in enumerate(shape)]
+            for name, shape in shapes.items()
+        }
+
+    def works(sizes: Mapping[Hashable, range]) -> bool:
+        with suppress(ConvoyError):
+            attempt(shapes_with(sizes))
+            return True
+        return False
+
+    if not wanted or not works(found):
+        return None
+    for key, span in wanted.items():
+
+        def takes(sizes: range, key: Hashable = key) -> bool:
+            return len(sizes) == 1 or works(found | {key: sizes})
+
+        found[key] = _widest(span.sizes, found[key][0], takes)
+    return shapes_with(found)
+
+
+def _dimension_keys(shapes: Spans) -> dict[tuple[str, int], Hashable]:
+    """Dimensions that may have to agree get one key, and so change together."""
+    keys: dict[tuple[str, int], Hashable] = {}
+    for name, shape in shapes.items():
+        seen: Counter[Span] = Counter()
+        for axis, span in enumerate(shape):
+            if isinstance(span, Span):
+                seen[span] += 1
+                keys[name, axis] = span if span.label else (span, seen[span])
+    return keys
+
+
+def _widest(sizes: range, typical: int, takes: Callable[[range], bool]) -> range:
+    if takes(sizes):
+        return sizes
+
+    def every(stride: int) -> range:
+        return sizes[sizes.index(typical) % stride :: stride]
+
+    def takes_neighbours(stride: int) -> bool:
+        at = (spaced := every(stride)).index(typical)
+        sides = spaced[at : at + 4], spaced[max(at - 3, 0) : at + 1]
+        return any(len(side) > 1 and takes(side) for side in sides)
+
+    powers = [each for each in _POWERS_OF_TWO if len(every(each)) > 1]
+    strides = powers[bisect.bisect_left(powers, True, key=takes_neighbours) :][:1] or filter(
+        takes_neighbours,
+        (
+            each
+            for each in range(3, _POWERS_OF_TWO[-1])
+            if typical % each == 0 and each not in powers
+        ),
+    )
+    if (stride := next(iter(strides), None)) is None:
+        return range(typical, typical + 1)
+    if stride > 1 and takes(every(stride)):
+        return every(stride)
+    at = (spaced := every(stride)).index(typical)
+    first = _first(range(at + 1), lambda start: takes(spaced[start : at + 1]))
+    last = _first(range(len(spaced) - 1, at - 1, -1), lambda end: takes(spaced[first : end + 1]))
+    return spaced[first : last + 1]
+
+
+def _first(places: range, holds: Callable[[int], bool]) -> int:
+    """The first place that holds. The last one is known to."""
+    if holds(places[0]):
+        return places[0]
+    return places[bisect.bisect_left(places, True, hi=len(places) - 1, key=holds)]

@@ -1,0 +1,97 @@
+"""Models whose input shapes are ranges, imported once and run in numpy at several shapes."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from convoy import ConvoyError
+from convoy.dialect.extent import varies
+from convoy.dialect.ops import Pad
+from convoy.importers import import_model
+from support.onnx_models import Net, assert_close, run_onnxruntime
+from support.varying_models import CASES, IMAGE, model_of, run_in_numpy, shapes_within, size
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_results_are_those_of_the_model_at_each_shape(name):
+    model, ranges = model_of(name)
+    graph, rng = import_model(model, input_shapes={"x": ranges}), np.random.default_rng(0)
+    graph.verify()
+    assert varies(*graph.inputs[0].type.shape)
+    for shape in shapes_within(ranges, rng, 4):
+        feeds = {"x": rng.standard_normal(shape, np.float32)}
+        assert_close(run_in_numpy(graph, feeds), run_onnxruntime(model, feeds, optimized=False))
+
+
+def imported(build, ranges=IMAGE, **options):
+    net = Net()
+    x = net.input("x", (1,), declared=[None] * len(ranges))
+    return import_model(net.model(build(net, x)), input_shapes={"x": ranges}, **options)
+
+
+def test_padding_that_only_varies_at_the_end_needs_no_op():
+    graph = imported(lambda n, x: n.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1))
+    assert not any(isinstance(op, Pad) for op in graph.main.ops())
+
+
+def halved_and_doubled(net, x):
+    half = net.MaxPool(x, kernel_shape=[4, 4], strides=[4, 4])
+    return net.Add(x, net.Resize(half, None, [1.0, 1.0, 4.0, 4.0]), name="bad")
+
+
+def recurrent(net, x):
+    steps = net.Transpose(net.ReduceMean(x, [3], keepdims=0), perm=[2, 0, 1])
+    return net.RNN(steps, net.random(1, 2, 4), net.random(1, 2, 2), hidden_size=2, name="bad")
+
+
+def root_of_the_height(net, x):
+    root = net.Sqrt(net.Cast(size(net, x, 2), to=TensorProto.FLOAT))
+    return net.ConstantOfShape(net.Cast(root, to=TensorProto.INT64), name="bad")
+
+
+@pytest.mark.parametrize(
+    ("build", "reason", "remedy"),
+    [
+        (halved_and_doubled, "do not broadcast", "x=1:3,4,8:40:4,8:40:4"),
+        (
+            lambda n, x: n.Conv(x, n.random(2, 4, 9, 1), name="bad"),
+            "a window of 9 exceeds the padded extent",
+            "x=1:3,4,9:40,5:40",
+        ),
+        (lambda n, x: n.Squeeze(x, name="bad"), "rank", "x=1,4,5:40,5:40"),
+        (recurrent, "number of steps cannot vary", "x=1:3,4,16,5:40"),
+        (root_of_the_height, "not by sums, products", "x=1:3,4,9:24,5:40"),
+    ],
+)
+def test_what_cannot_vary_is_refused_by_node_with_ranges_that_work(build, reason, remedy):
+    with pytest.raises(ConvoyError, match=f"node 'bad' .*{reason}.*--input-shape {remedy}"):
+        imported(build)
+
+
+def two_inputs(first, second):
+    net = Net()
+    a, b = net.input("a", (1,), declared=first), net.input("b", (1,), declared=second)
+    return net, a, b
+
+
+def test_dimensions_of_one_name_are_one_size():
+    net, a, b = two_inputs(["n", 2], [2, "n"])
+    graph = import_model(net.model(net.MatMul(b, a)), input_shapes={"a": (range(1, 9), 2)})
+    assert graph.inputs[0].type.shape[0] == graph.inputs[1].type.shape[1] != 1
+
+
+@pytest.mark.parametrize("must_agree", [False, True])
+def test_other_dimensions_are_one_size_only_if_the_model_needs_it(must_agree):
+    net, a, b = two_inputs(["unk__1", 2], [None, 2])
+    model = net.model(net.Add(a, b) if must_agree else net.Concat(a, b, axis=0))
+    graph = import_model(model, input_shapes=dict.fromkeys("ab", (range(1, 9), 2)))
+    assert (graph.inputs[0].type == graph.inputs[1].type) == must_agree
+
+
+def test_a_range_frees_a_fixed_dimension_if_it_holds_its_size():
+    net = Net()
+    model = net.model(net.Relu(net.input("x", (2, 24))))
+    (port,) = import_model(model, input_shapes={"x": (2, range(8, 99, 8))}).inputs
+    assert port.type.shape[1].samples == (8, 24, 96)
+    with pytest.raises(ConvoyError, match="size 24 on axis 1, which the range 16:96:16 must hold"):
+        import_model(model, input_shapes={"x": (2, range(16, 99, 16))})
