@@ -26,6 +26,7 @@ from convoy.lowering.cpu.conv.direct import Direct
 from convoy.lowering.cpu.conv.few_outputs import FewOutputs
 from convoy.lowering.cpu.conv.im2col import Im2col
 from convoy.lowering.cpu.conv.paired import Paired
+from convoy.lowering.cpu.conv.strassen import Strassen
 from convoy.lowering.cpu.conv.transposed import Transposed
 from convoy.lowering.cpu.conv.winograd import HalfWinograd, Winograd
 from convoy.lowering.cpu.entry import entry_module
@@ -62,6 +63,7 @@ class CpuBackend(Backend[CpuModule]):
         Transposed,
         Winograd,
         HalfWinograd,
+        Strassen,
     )
     alignment = ARENA_ALIGN
     module_type = CpuModule

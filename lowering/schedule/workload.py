@@ -13,7 +13,17 @@ from convoy.dialect.ops import Convolution, constant_value
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.schedule import Schedule
-from convoy.dialect.types import F32, Array, DType, Value, dtype_of, highest, lowest, shape_of
+from convoy.dialect.types import (
+    F32,
+    Array,
+    DType,
+    Shape,
+    Value,
+    dtype_of,
+    highest,
+    lowest,
+    shape_of,
+)
 from convoy.dialect.window import Window
 from convoy.lowering.schedule.rounding import float16_loss, may_overflow
 
@@ -43,6 +53,8 @@ class Workload:
     """What it would lose in the halves that were asked for, if that is too much."""
     varying: ConvGeometry | None = None
     """The geometry with its `Extent`s, if it has any."""
+    has_related_rows: bool = True
+    """Whether each even pixel and the next belong to one item of the batch."""
 
     @staticmethod
     def of(
@@ -71,6 +83,11 @@ class Workload:
         if geometry.varies:
             return Workload(kind, geometry.typical, *fields, varying=geometry)
         return Workload(kind, geometry, *fields)
+
+    def with_rows_of(self, product: Shape) -> Workload:
+        """For a matmul, whose rows run through all of its result's axes but the last."""
+        is_whole = len(product) > 2 and (product[0] == 1 or math.prod(product[1:-1]) % 2 == 0)
+        return replace(self, has_related_rows=is_whole)
 
     @property
     def sizes(self) -> ConvGeometry:
@@ -139,6 +156,8 @@ def workload_of(op: Op, precision: str = "f32") -> Workload | None:
     found = Workload.of(
         kind, geometry, layout, dtypes, weights, op.zero_point, op.schedule, precision
     )
+    if not isinstance(op, Convolution):
+        found = found.with_rows_of(op.infer_sum().shape)
     if precision == "f16" and not found.half_loss and _may_be_huge(op.input, _OPS_TO_LOOK_BACK):
         return replace(found, half_loss="the layer before it could overflow float16")
     return found

@@ -154,7 +154,7 @@ class Layer:
         return self._weight is None
 
     def workload(self, precision: str) -> Workload:
-        return Workload.of(
+        found = Workload.of(
             self.kind,
             self.geometry,
             annotation(self.node.origin.operation, "layout", self._plain_layout),
@@ -164,6 +164,7 @@ class Layer:
             self.schedule,
             precision,
         )
+        return found.with_rows_of(self.node.shape) if self.kind == "matmul" else found
 
     @property
     def _plain_layout(self) -> Layout:

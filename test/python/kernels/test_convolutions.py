@@ -7,10 +7,16 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from convoy.api import compile_graph
+from convoy.dialect.function import Port
+from convoy.dialect.ops import MatMul, constant
+from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import F32, I8, I16, U8
 from convoy.lowering.cpu.chain.sink import LayerSink
+from convoy.lowering.cpu.conv.strassen import Strassen
+from convoy.lowering.families import backend_for
 from convoy.lowering.target import resolve_target
-from support.layers import ConvCase, check_layers, every_algorithm
+from support.layers import Builder, ConvCase, check_layers, every_algorithm
 
 # An example is a compile of five layers: too costly to shrink. The first is always the simplest.
 slow = settings(max_examples=3, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
@@ -20,6 +26,7 @@ channels = st.sampled_from([1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 33, 48, 65])
 extents = st.sampled_from([1, 2, 5, 6, 7, 11, 12, 13, 20])
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 tiles = {"pixels": st.integers(1, 12), "vectors": st.integers(1, 4)}
+STRASSEN = Schedule({"algorithm": "strassen"})
 
 
 def cases(algorithm, knobs, **fields):
@@ -58,6 +65,16 @@ FAMILIES = {
         strides=st.tuples(st.integers(1, 2), st.integers(1, 2)),
     ),
     "winograd, dilated": cases("winograd", winograd_knobs, dilations=pairs, **three_by_three),
+    "strassen": cases(
+        "strassen",
+        winograd_knobs | {"vectors": st.sampled_from([1, 2])},
+        size=st.sampled_from([(7, 9), (33, 1), (9, 16)]),
+        inputs=st.sampled_from([64, 70]),
+        outputs=st.sampled_from([64, 192]),
+        strides=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+        kernel=st.just((1, 1)),
+        pads=st.just((0,) * 4),
+    ),
     "depthwise": cases(
         "depthwise",
         {"pixels": st.integers(1, 12)},
@@ -144,6 +161,26 @@ def test_planar_images_are_transposed_in_blocks(monkeypatch):
         ]
     )
     assert {label.split()[0] for label in runs} == {"direct", "depthwise", "im2col"}
+
+
+def test_strassen_keeps_small_channels_accurate_beside_large_ones():
+    builder = Builder()
+    of_inputs, of_outputs = (10 ** builder.rng.uniform(-3, 3, n) for n in (128, 256))
+    x = (builder.random((1, 100, 128), F32) / of_inputs).astype(F32)
+    weights = (builder.random((128, 256), F32) * of_inputs[:, None] * of_outputs).astype(F32)
+    with builder.graph, builder.graph.main.at_end():
+        product = MatMul(builder.input(x), constant(weights), schedule=STRASSEN).build()
+        builder.graph.main.set_outputs([Port("y", product)])
+    found = compile_graph(builder.graph).run(builder.arrays)["y"]
+    assert (np.abs(found - x.astype(float) @ weights) / of_outputs).max() < 2e-4
+
+
+@pytest.mark.parametrize(("shape", "applies"), [((64, 64), 0), ((2, 33, 64), 0), ((2, 32, 64), 1)])
+def test_strassen_never_pairs_two_items_of_a_batch(shape, applies):
+    builder, backend = Builder(), backend_for(resolve_target("host"))
+    with builder.graph, builder.graph.main.at_end():
+        op = MatMul(builder.input(builder.random(shape, F32)), constant(np.eye(64, dtype=F32)))
+        assert Strassen(backend.workload(op), backend.target).applies() == applies
 
 
 def test_paired_products_are_exact():

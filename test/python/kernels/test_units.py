@@ -39,6 +39,7 @@ CASES = [
         outputs=125,
         residual=True,
     ),
+    scheduled("strassen", {"block": 9, "vectors": 2}, inputs=64, outputs=192, **POINTWISE),
     replace(DEPTHWISE, groups=203, dtype=U8),
 ]
 

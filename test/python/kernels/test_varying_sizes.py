@@ -106,6 +106,7 @@ def test_every_algorithm(dtype):
     if dtype == F32:
         cases += [
             scheduled("few_outputs", outputs=2),
+            scheduled("strassen", inputs=64, outputs=64, **POINTWISE),
             scheduled("direct", dilations=(2, 3), pads=(2, 3, 2, 3), groups=2),
             scheduled("winograd", inputs=128, outputs=128),
             scheduled("winograd", inputs=16, dilations=(2, 2), pads=(2, 2, 2, 2)),

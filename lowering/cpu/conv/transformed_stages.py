@@ -1,0 +1,178 @@
+"""The loops around a transform: in one stage, or in two with a barrier between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from convoy.dialect.extent import varies
+from convoy.dialect.types import DType, ceil_div, round_up
+from convoy.lowering.cpu.conv.algorithm import Parameters
+from convoy.lowering.cpu.conv.stage import Shares, Sink, Span, Stage, Strips
+from convoy.lowering.cpu.conv.teams import Teamwork
+from convoy.lowering.cpu.conv.tile import Panel, pixel_tiles, pixels_before
+from convoy.lowering.cpu.conv.transform import Blocking, Products
+from convoy.lowering.cpu.module import CpuKernel
+from convoy.lowering.emit.control import loop
+from convoy.lowering.emit.index import Index, vector_at
+from convoy.lowering.emit.memory import Tensor, opaque
+from convoy.lowering.emit.value import constant
+
+
+def _of_tile(block: Tensor, number: Index) -> Tensor:
+    return block.reindexed(block.shape[::2], lambda position, at: (position, number, at))
+
+
+class _Tiled(Stage):
+    """A step is a block of tiles. `handover` has room for the transformed inputs of all steps."""
+
+    def __init__(
+        self, kernel: CpuKernel, blocking: Blocking, parameters: Parameters, handover: Tensor | None
+    ) -> None:
+        self.kernel, self.blocking, self.handover = kernel, blocking, handover
+        transform = self.transform = blocking.transform
+        self.dot, self.depth = transform.dot, transform.matrix[0]
+        self.tiles, self.block, self.steps = transform.tiles, blocking.block, blocking.steps
+        self.rows_held = transform.rows_held(self.block)
+        self.feed = transform.feed(parameters.zero_point)
+        if self.reads_input:
+            self._inward = transform.inward(kernel, parameters)
+
+    def _cut(self, pixels: int, **order: bool) -> None:
+        self.pixels = min(pixels, self.block)
+        most, fewest = (ceil_div(n, self.pixels) for n in (self.block, self.blocking.last_block))
+        self.strips = Strips(self.steps - 1, most, fewest, **order)
+
+    def _inputs(self, image: Index, step: Index) -> Tensor:
+        if self.handover:
+            block = self.handover.at(image * self.steps + step, 0, 0)
+            return self.blocking.as_tiles(block, self.depth)
+        return self._scratch(self.depth, self.dot.operand)
+
+    def _scratch(self, channels: int, dtype: DType) -> Tensor:
+        room = self.blocking.by_position(channels, dtype)
+        return self.blocking.as_tiles(self.kernel.scratch(room.shape, dtype).pointer, channels)
+
+    def _count(self, step: Index) -> Index:
+        if self.tiles % self.block == 0:
+            return Index.of(self.block)
+        return (self.tiles - step * self.block).at_most(self.block)
+
+    def _covered(self, step: Index) -> Index:
+        """A short last block is made up to one whole register tile with stale inputs."""
+        return self._count(step).at_least(self.pixels - varies(self.tiles))
+
+    def _tiles_in(self, step: Index, strips: Span | None) -> Span:
+        count = self._count(step)
+        if strips is None:
+            return Span(Index(), count)
+        ends = (
+            pixels_before(self._covered(step), self.pixels, n, varying=varies(self.tiles))
+            for n in (strips.first, strips.end)
+        )
+        return Span(*(each.at_most(count) for each in ends))
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        return self.rows_of_strips(step, None)
+
+    def rows_of_strips(self, step: Index, strips: Span | None) -> tuple[Index, Index]:
+        tiles = self._tiles_in(step, strips)
+        first, last = (step * self.block + each for each in (tiles.first, tiles.end - 1))
+        return self.transform.rows_read(first, last)
+
+    def _transform_inputs(
+        self, image: Tensor, inputs: Tensor, step: Index, strips: Span | None
+    ) -> None:
+        for number in self._tiles_in(step, strips).each():
+            self._inward(image, step * self.block + number, _of_tile(inputs, number))
+
+
+class InputStage(_Tiled):
+    """It only transforms the inputs, so that threads which share a tile need not each do so."""
+
+    def __init__(
+        self, kernel: CpuKernel, blocking: Blocking, parameters: Parameters, handover: Tensor
+    ) -> None:
+        super().__init__(kernel, blocking, parameters, handover)
+        self._cut(1, are_inner=False)
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        self._transform_inputs(image, self._inputs(shares.image, step), step, shares.strips)
+
+
+class ProductStage(_Tiled):
+    """It multiplies and transforms back. Without a `handover`, it transforms the inputs first."""
+
+    def __init__(
+        self,
+        kernel: CpuKernel,
+        blocking: Blocking,
+        parameters: Parameters,
+        team: Teamwork,
+        handover: Tensor | None = None,
+    ) -> None:
+        self.reads_input = handover is None
+        super().__init__(kernel, blocking, parameters, handover)
+        self.vectors, self.panels = blocking.vectors, blocking.panels
+        self.shares = blocking.groups * blocking.panels
+        self._cut(
+            blocking.pixels, are_inner=team.prefers_channels, stay_together=not team.weights_stay
+        )
+        self.weights = kernel.constant(self.transform.pack(blocking, parameters.weights))
+        self.sums = self._scratch(blocking.group_channels, self.dot.total)
+        self._outward = self.transform.outward(kernel, parameters, blocking)
+
+    def _each_group(self, shares: Shares) -> Iterator[tuple[Index, Span]]:
+        """The groups that these shares lie in, and which of each group's panels they are."""
+        size = self.panels
+        for group in loop((shares.end + size - 1) // size, shares.first // size):
+            first, end = shares.first - group * size, shares.end - group * size
+            if size == 1 or (shares.first.is_constant and shares.end.is_constant):
+                yield group, Span(Index(), Index.of(size))
+            else:
+                yield group, Span(first.clamped(size), end.at_least(1).at_most(size))
+
+    def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
+        inputs = self._inputs(shares.image, step)
+        if self.reads_input:
+            self._transform_inputs(image, inputs, step, shares.new_strips)
+        for group, panels in self._each_group(shares):
+            for position in loop(self.transform.positions):
+                self._multiply(inputs, sink, step, group, position, panels, shares.strips)
+            for number in self._tiles_in(step, shares.strips).each():
+                sums = _of_tile(self.sums, number)
+                self._outward(Products(step * self.block + number, group, panels, sums), sink)
+
+    def _multiply(
+        self,
+        inputs: Tensor,
+        sink: Sink,
+        step: Index,
+        group: Index,
+        position: Index,
+        panels: Span,
+        strips: Span | None,
+    ) -> None:
+        dot, count = self.dot, self._covered(step)
+        steps = ceil_div(self.depth, dot.depth)
+        spare = -self.depth % dot.depth
+        skipped = self.panels - (panels.end - panels.first)
+        for number in panels.each():
+            # After its last panel, a thread goes on to its first at the next position.
+            ahead = skipped.at_most((number + 2 - panels.end).at_least(0) * self.panels) + 1
+            weights = opaque(self.weights.at(group, position, number, 0))
+            panel = Panel(dot, weights, self.vectors, steps, lookahead=ahead, spare=spare)
+            tiles = pixel_tiles(count, self.pixels, strips, varying=varies(self.tiles))
+            for start, size, turn in tiles:
+                for each in loop(size):
+                    tile = (step * self.block + start + each).at_most(self.tiles - 1)
+                    self._outward.expect(tile, group * self.panels + number, position, sink)
+                first = opaque(inputs.at(position, start, 0))
+                readers = [(first + at * self.depth).load for at in range(size)]
+                zeros = [constant(0, dot.total, dot.lanes)] * (
+                    round_up(size, dot.rows) * self.vectors
+                )
+                sums = panel.woven(panel.multiply(zeros, readers, turn=turn))
+                for at, total in enumerate(sums[: size * self.vectors]):
+                    pixel, vector = divmod(at, self.vectors)
+                    channels = vector_at((number * self.vectors + vector) * dot.lanes, dot.lanes)
+                    self.sums[position, start + pixel, channels] = total
