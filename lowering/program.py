@@ -96,5 +96,3 @@ class CpuProgram:
     """The most scratch that one thread needs in any step."""
     sizes: SizeTable | None = None
     """What fills the `slots`, if shapes vary."""
-    step_count: int | None = None
-    """How many of the steps a run takes, if not all: a batch that goes image by image may vary."""

@@ -56,7 +56,7 @@ def _frame(path: Path, tensor: Tensor | None) -> Array:
         sizes = f"{picture.width}x{picture.height} to the frame's {frame.width}x{frame.height}"
         print(printable(f"note: {path} is fitted from {sizes}"), file=sys.stderr)
     data = pictures.frame_bytes(pictures.fit_picture(picture, frame), frame)
-    return np.resize(data, tensor.shape)
+    return np.resize(data, tensor.typical_shape)
 
 
 def _name_in(flag: str, names: Sequence[str]) -> str | None:

@@ -47,7 +47,7 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
+def named_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
     name, _, sizes = text.rpartition("=")
     if not name or not re.fullmatch(f"({_SIZE}([,x]{_SIZE})*)?", sizes):
         raise argparse.ArgumentTypeError(f"{text!r} is not like x=1,3,224,224 or x=1:8,3,32:640:32")
@@ -78,7 +78,7 @@ def add_import_flags(parser: argparse._ActionsContainer) -> None:
         "--input-shape",
         dest="input_shapes",
         metavar="NAME=1,3,224,224",
-        type=_named_shape,
+        type=named_shape,
         action="append",
         help="bind an input's symbolic dimensions; a lone symbolic batch is 1; "
         "a size FIRST:LAST or FIRST:LAST:STEP may vary from run to run",
@@ -87,7 +87,7 @@ def add_import_flags(parser: argparse._ActionsContainer) -> None:
         "--typical-shape",
         dest="typical_shapes",
         metavar="NAME=1,3,224,224",
-        type=_named_shape,
+        type=named_shape,
         action="append",
         help="of an input whose sizes vary: what schedules are chosen for",
     )

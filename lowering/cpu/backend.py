@@ -149,6 +149,5 @@ class CpuBackend(Backend[CpuModule]):
         kept = {graph.main.operation, *calls.definitions.values()}
         code = [each.operation for each in graph.module.body if each.operation not in kept]
         texts = llvm_modules(graph, code, entry)
-        repeated = tuple(steps) * capacity(calls.images)
-        sizes = plan.arena_bytes, scratch_bytes, table, len(steps) * calls.images
-        return CpuProgram(texts, repeated, plan.weights, plan.blocks, *sizes)
+        sizes = plan.arena_bytes, scratch_bytes, table
+        return CpuProgram(texts, tuple(steps) * calls.images, plan.weights, plan.blocks, *sizes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, llvm
 
-from convoy.dialect.extent import capacity, varies
+from convoy.dialect.extent import varies
 from convoy.dialect.types import I32, I64, U8
 from convoy.lowering.cpu.module import index_dtype
 from convoy.lowering.emit import scope
@@ -83,7 +83,7 @@ def entry_module(
 
     with scope.body(entry, index_dtype(target)):
         count = max(len(calls), 1)
-        steps = Index.from_value(Val(counter, I32), 0, capacity(images) * count - 1)
+        steps = Index.from_value(Val(counter, I32), 0, images * count - 1)
         image, step = divmod(steps, count)
         dispatch(0, len(calls))
         func.ReturnOp([])

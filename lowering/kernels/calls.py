@@ -20,7 +20,6 @@ from convoy.dialect.extent import (
     capacity,
     described,
     least,
-    maximum,
     symbols_of,
     typical,
     varies,
@@ -142,14 +141,14 @@ class Calls:
         }
         self._weights: dict[str, Address] = {}
         self._known: dict[ir.Value, Address | int] = {}
-        self.images = maximum(graph.setting("images", 1), 1)
+        self.images = max(capacity(graph.setting("images", 1)), 1)
         """How often the calls are made."""
         with blaming(main.operation):
             shapes = [port.type.shape for port in main.inputs]
             self._symbols = symbols_of(extent for shape in shapes for extent in shape)
             self._sizes = SizeTable(shapes) if self._symbols else None
-            for size in (self.images, *(port.type.size for port in main.outputs)):
-                self._given(size)
+            for port in main.outputs:
+                self._given(port.type.size)
             for space, ports in ((Space.INPUT, main.inputs), (Space.OUTPUT, main.outputs)):
                 for number, port in enumerate(ports):
                     buffer = Buffer(space, port.name, port.type.nbytes // self.images, number)

@@ -108,7 +108,7 @@ int PUBLIC(run)(struct context *context, const void *const *inputs, void *const 
     *times = pool_time_barrier(&context->pool);
     return status;
   }
-  for (int32_t i = 0; status == CONVOY_OK && i < step_count(context->arena); i++) {
+  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
     struct step step = step_at(context->arena, i);
     struct job job = {i, step.units, step.grain};
     if (context->rehearsal) {

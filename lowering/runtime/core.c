@@ -102,7 +102,7 @@ int PUBLIC(run_in)(void *arena, const void *const *inputs, void *const *outputs)
   if (VARIES && status == CONVOY_OK) status = convoy_check_shapes(arena);
   if (status == CONVOY_OK) status = convoy_check_cpu(0);
   *arena_status(arena) = CONVOY_OK;
-  for (int32_t i = 0; status == CONVOY_OK && i < step_count(arena); i++) {
+  for (int32_t i = 0; status == CONVOY_OK && i < convoy_plan.step_count; i++) {
     run_step(i, arena, inputs, outputs);
     status = *arena_status(arena);
   }

@@ -9,6 +9,7 @@
 
 #define ARENA_ALIGN 64
 
+/* Each field is a SIZE. */
 struct step {
   uint64_t scratch_offset;
   int32_t units, grain;
@@ -49,10 +50,6 @@ static inline char *kernel_arena(void *arena) { return (char *)arena + ARENA_SIZ
 
 /* A kernel that meets a bad value leaves a status at the start of its part. */
 static inline volatile int32_t *arena_status(void *arena) { return (void *)kernel_arena(arena); }
-
-static inline int32_t step_count(const void *arena) {
-  return SIZE(arena_slots(arena), convoy_plan.step_count);
-}
 
 static inline struct step step_at(const void *arena, int32_t index) {
   const int64_t *slots = arena_slots(arena);

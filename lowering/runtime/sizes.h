@@ -12,6 +12,7 @@
 #define VARIES 0
 #endif
 
+/* The real size behind one that a plan holds. */
 #define SIZE(slots, planned) (VARIES ? (slots)[planned] : (int64_t)(planned))
 
 /* As in lowering/memory/sizes.py. */

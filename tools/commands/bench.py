@@ -5,19 +5,22 @@ from __future__ import annotations
 import argparse
 import statistics
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convoy.common.cores import available_cores
+from convoy.common.units import format_shape
 from convoy.devices import Device, StepTime, open_device
 from convoy.devices.base import as_instructions
 from convoy.devices.scaling import THREAD_COUNTS, Scaling, estimate_scaling
+from convoy.dialect.errors import ConvoyError
 from convoy.lowering.target import cpu_target
 from convoy.run.model import Model
 from convoy.run.sample_inputs import sample_inputs
 from convoy.tools import flags
 from convoy.tools.arrays import read_inputs
-from convoy.tools.terminal import SUCCESS, print_table, progress
+from convoy.tools.terminal import SUCCESS, print_table, printable, progress
 
 if TYPE_CHECKING:
     from convoy.dialect.types import Array
@@ -29,6 +32,14 @@ _MAX_SCALING_RUNS = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help=f"a compiled .so, or {flags.MODEL_HELP}")
     flags.add_input_flag(parser, " (default: seeded noise)")
+    parser.add_argument(
+        "--noise-shape",
+        metavar="NAME=1,3,224,224",
+        type=flags.named_shape,
+        action="append",
+        default=[],
+        help="where shapes vary, that of the noise (default: the typical shape)",
+    )
     parser.add_argument("--runs", metavar="N", type=flags.count, help="default: about a second")
     parser.add_argument(
         "--profile", action="store_true", help="each step's time, algorithm and share of peak"
@@ -42,7 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     model = flags.load_or_compile(arguments)
-    inputs = read_inputs(arguments.inputs, model.signature) or sample_inputs(model.signature)
+    signature, shapes = model.signature, dict(arguments.noise_shape)
+    if shapes and arguments.inputs:
+        raise ConvoyError("--input replaces the noise, so it cannot go with --noise-shape")
+    inputs = read_inputs(arguments.inputs, signature) or sample_inputs(signature, shapes)
     with open_device(model, simulate=arguments.simulate, runner=arguments.runner) as device:
         if device.counts_instructions:
             _count_instructions(device, inputs, by_step=arguments.profile)
@@ -56,8 +70,14 @@ def run(arguments: argparse.Namespace) -> int:
             steps = device.profile(inputs, len(times)) if arguments.profile else []
             runs = arguments.runs or min(len(times), _MAX_SCALING_RUNS)
             scaling = estimate_scaling(device, inputs, runs) if arguments.scaling else None
-    if arguments.profile:
+    if arguments.profile and any(inputs[e.name].shape != e.typical_shape for e in signature.inputs):
+        _print_profile([replace(step, flops=0) for step in steps], None)
+        print("\nFLOPs are known only at the typical shape.")
+    elif arguments.profile:
         _print_profile(steps, _peak_flops(model, arguments.runner))
+    if signature.varies:
+        for name, array in inputs.items():
+            print(printable(f"input {name}: {format_shape(array.shape)}"))
     print(describe_latency(times, None if arguments.runner else model))
     if scaling:
         _print_scaling(scaling, device.threads)

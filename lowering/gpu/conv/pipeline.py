@@ -77,8 +77,8 @@ def run_pipeline(
 ) -> list[Val]:
     """Run `sums = multiply(step, sums)`, with each stream's tile in its slot `step % slots`.
 
-    Streams that take turns in several slots must all have the same number. Only where `steps` varies
-    may it be below that number.
+    Streams that take turns in several slots must all have the same number. Only where `steps`
+    varies may it be below that number.
     """
     is_async, whole = kernel.chip.has_async_copy, [each for each in streams if each.is_whole]
     streams = [each for each in streams if not each.is_whole]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,16 @@ def check_names(signature: Signature, inputs: Mapping[str, object]) -> None:
     if faults:
         expected = ", ".join(f"{tensor.name!r} {tensor}" for tensor in signature.inputs)
         raise ConvoyError(f"{'; '.join(faults)}; the model takes {expected or 'no input'}")
+
+
+def signature_at(signature: Signature, shapes: Mapping[str, Shape]) -> Signature:
+    """That of a run on inputs of these shapes."""
+    check_names(signature, shapes)
+    listed = [shapes[tensor.name] for tensor in signature.inputs]
+    try:
+        return signature.at(*(tuple(map(operator.index, shape)) for shape in listed))
+    except TypeError:
+        raise ConvoyError(f"the shape of a run is whole numbers, unlike {shapes!r}") from None
 
 
 def output_buffers(signature: Signature, inputs: Sequence[Array]) -> list[Array]:

@@ -63,10 +63,7 @@ class Model:
         """
         if not self.signature.is_cuda:
             raise ConvoyError(f"pinned memory is for CUDA targets, not {self.signature.target}")
-        signature = self.signature
-        if shapes is not None:
-            buffers.check_names(signature, shapes)
-            signature = signature.at(*(tuple(shapes[each.name]) for each in signature.inputs))
+        signature = buffers.signature_at(self.signature, shapes) if shapes else self.signature
         blocks = {tensor: self._native.pinned(tensor.nbytes) for tensor in signature.inputs}
         return {
             tensor.name: array_at(block.address, tensor.shape, tensor.dtype, block)

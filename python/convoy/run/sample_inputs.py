@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from convoy.run.buffers import signature_at
 from convoy.toolchain.signature import Signature, Tensor
 
 if TYPE_CHECKING:
-    from convoy.dialect.types import Array
+    from convoy.dialect.types import Array, Shape
 
 
-def sample_inputs(signature: Signature) -> dict[str, Array]:
-    """Seeded noise, the same on every call."""
+def sample_inputs(signature: Signature, shapes: Mapping[str, Shape] = {}) -> dict[str, Array]:
+    """Seeded noise, the same on every call. Shapes that are not given are the typical ones."""
+    if shapes:
+        usual = {tensor.name: tensor.typical_shape for tensor in signature.inputs}
+        signature = signature_at(signature, {**usual, **shapes})
     random = np.random.default_rng(0)
     return {tensor.name: _sample(tensor, random) for tensor in signature.inputs}
 

@@ -59,9 +59,8 @@ def step_notes(program: CpuProgram) -> list[StepNote]:
 def plan_tables(program: CpuProgram, signature: Signature, features: int) -> dict[str, bytes]:
     """The data that runtime/plan.h declares. `features` has a bit for each one to check for."""
     sizes = (program.arena_bytes, program.scratch_bytes)
-    step_count = len(program.steps) if program.step_count is None else program.step_count
-    counts = (len(signature.inputs), len(signature.output_buffers))
-    plan = struct.pack("<2QI3i", *sizes, features, *planned(program.sizes, step_count), *counts)
+    counts = (len(program.steps), len(signature.inputs), len(signature.output_buffers))
+    plan = struct.pack("<2QI3i", *sizes, features, *counts)
     for step in program.steps:
         fields = step.scratch_offset, step.units, step.grain, step.scratch_bytes
         plan += struct.pack("<Q2iQ", *planned(program.sizes, *fields))

@@ -1,4 +1,5 @@
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -6,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convoy import ConvoyError
+from convoy.dialect.extent import Symbol
+from convoy.dialect.types import round_up
 from convoy.lowering.memory.arena import STATUS, plan_memory
+from convoy.lowering.memory.sizes import Operation, SizeTable
 from convoy.lowering.memory.views import Buffer, Space, View
 from convoy.lowering.program import ARENA_ALIGN
 
@@ -23,6 +27,43 @@ def test_buffers_that_live_together_do_not_overlap(uses):
     for a, b in itertools.combinations(sorted(lives, key=plan.offsets.get), 2):
         if min(lives[a]) <= max(lives[b]) and min(lives[b]) <= max(lives[a]):
             assert plan.offsets[a] + a.size <= plan.offsets[b]
+
+
+def slots_of(table, shapes):
+    slots = []
+    on_slots = [operator.add, operator.mul, operator.floordiv, min, max, operator.eq]
+    for operation, first, second in table.entries:
+        if operation < Operation.ADD:
+            slots.append(shapes[first][second] if operation is Operation.EXTENT else second)
+        else:
+            slots.append(on_slots[operation - Operation.ADD](slots[first], slots[second]))
+    return slots
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 99), st.integers(0, 3), st.sets(st.integers(0, 9), min_size=1))
+    ),
+    st.tuples(st.integers(1, 50), st.integers(1, 9)),
+)
+def test_buffers_whose_sizes_vary_lie_close_and_do_not_overlap(uses, shape):
+    h, w = Symbol("h", 1, 50, 7).extent, Symbol("w", 1, 9, 9).extent
+    forms = (1, h * w, (h + 2) // 3, 50 - h)
+    lives = {Buffer(Space.ARENA, "", scale * forms[form]): steps for scale, form, steps in uses}
+    plan = plan_memory([[b for b in lives if step in lives[b]] for step in range(10)])
+    table = SizeTable([(h, w)])
+    listed = {each: (table.slot(plan.offsets[each]), table.slot(each.size)) for each in lives}
+    slots = slots_of(table, [shape])
+    spans = {b: range(slots[at], slots[at] + slots[size]) for b, (at, size) in listed.items()}
+    spans = {buffer: span for buffer, span in spans.items() if span}
+    in_a_row = ARENA_ALIGN + sum(round_up(len(each), ARENA_ALIGN) for each in spans.values())
+    for span in spans.values():
+        assert span.start % ARENA_ALIGN == 0
+        assert STATUS.size <= span.start < span.stop <= min(plan.arena_bytes, in_a_row)
+    for a, b in itertools.combinations(sorted(spans, key=lambda each: spans[each].start), 2):
+        if min(lives[a]) <= max(lives[b]) and min(lives[b]) <= max(lives[a]):
+            assert spans[a].stop <= spans[b].start
 
 
 def test_a_chain_needs_only_its_largest_pair():

@@ -3,6 +3,8 @@
 import ctypes
 import json
 import random
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +13,10 @@ import pytest
 
 import convoy
 from convoy.devices import open_device
+from convoy.lowering.target import host_arch
+from convoy.toolchain.elf import Elf
 from convoy.toolchain.status import Status
+from convoy.tools.cli import main
 from support.emulation import needs_qemu
 from support.guard_pages import address, guarded, run_guarded, shape_table
 
@@ -134,6 +139,45 @@ def test_the_header_and_the_signature_give_the_ranges(saved):
     fields = json.loads(signature.to_json())
     assert fields["format_version"] == 2
     assert fields["outputs"][0]["ranges"] == [[1, 39, 1], [1, 2001, 4]]
+
+
+PROGRAM = """
+#include "net.h"
+static _Alignas(NET_ARENA_ALIGN) unsigned char arena[NET_ARENA_BYTES];
+int main(void) {
+  float x[2][5] = {{0}, {1, 2, 3, 4, 5}}, bias[5] = {0, 0, 0, 0, 7}, y[5];
+  int64_t shape[NET_INPUT_0_RANK] = {NET_INPUT_0_DIM_0_MIN, 5}, found[NET_OUTPUT_0_RANK];
+  if (net_set_input_shapes_in(arena, (const int64_t *[]){shape, shape + 1})) return 1;
+  if (net_get_output_shapes_in(arena, (int64_t *[]){found}) || found[0] != 1) return 2;
+  return net_run_in(arena, (const void *[]){x, bias}, (void *[]){y}) ? 3 : (int)y[0];
+}
+"""
+
+
+def test_an_archive_takes_shapes_with_no_heap(model, tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    model.save(tmp_path / "net.a")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    subprocess.run(["cc", "-Wall", "-Werror", "main.c", "net.a"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"], check=False).returncode == 17
+    assert not Elf((tmp_path / "a.out").read_bytes()).undefined(".dynsym") & {"mmap", "malloc"}
+
+
+def test_a_library_of_format_version_2():
+    model = convoy.load(Path(__file__).with_name("varying_v2.so"), threads=2)
+    with open_device(model, simulate=host_arch() != "x86_64") as device:
+        assert_right_at(device.run, (5, 17))
+
+
+def test_the_commands_take_the_actual_shape(saved, tmp_path, capsys):
+    np.savez(tmp_path / "in.npz", **(feeds := feeds_at((3, 9))))
+    assert main(["run", str(saved), f"--input={tmp_path}/in.npz", f"-o{tmp_path}/y.npy"]) == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), expected(feeds))
+    bench = ["bench", str(saved), "--runs=1", "--profile"]
+    assert main([*bench, "--noise-shape=x=20,41"]) == 0
+    assert "only at the typical shape.\ninput x: 20x41\ninput bias: 41\n" in capsys.readouterr().out
+    assert main([*bench, "--noise-shape=x=2:3,41"]) == main([*bench, "--noise-shape=x=1,41"]) == 1
 
 
 def test_what_needs_fixed_shapes_says_so(tmp_path):
