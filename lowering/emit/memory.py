@@ -123,7 +123,7 @@ def _by_planes(origin: Pointer, at: Index) -> Val:
         planes.setdefault(offset - fixed_part(offset), []).append(lane)
     first = at.lane(0)
     pieces = [
-        origin.load(first + Index.per_lane(at.spread[lane] for lane in lanes))
+        origin.load(first + Index.per_lane(at.spread[lane] for lane in lanes)).splat(len(lanes))
         for lanes in planes.values()
     ]
     order = [lane for lanes in planes.values() for lane in lanes]

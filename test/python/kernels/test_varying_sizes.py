@@ -198,6 +198,7 @@ def test_resizes():
             ops.Resize(x, (n, 3 * h // 2, w, 12), scales=(1, 1.5, 1, 1)).build(),
             ops.Resize(planes, other, "linear", "align_corners").build(),
             ops.Resize(planes, other, "linear", "pytorch_half_pixel").build(),
+            ops.Resize(net.input(3, 2 * w), (6, 4 * w), "linear").build(),
             ops.Resize(planes, other, rounding="round_prefer_ceil").build(),
         ]
 
