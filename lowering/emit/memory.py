@@ -10,11 +10,11 @@ from typing import Protocol, TypeAlias
 from mlir import ir
 from mlir.dialects import llvm
 
-from convoy.dialect.extent import common_divisor, fixed_part, varies
+from convoy.dialect.extent import capacity, common_divisor, fixed_part, varies
 from convoy.dialect.types import BOOL, I32, U8, DType, Shape, dense_strides
 from convoy.lowering.emit import scope
 from convoy.lowering.emit.control import choose
-from convoy.lowering.emit.index import Index, IndexLike, all_of, linear, unravel, vector_at
+from convoy.lowering.emit.index import Atom, Index, IndexLike, all_of, linear, unravel, vector_at
 from convoy.lowering.emit.lanes import consecutive_lanes, covering_runs, permuted, picked
 from convoy.lowering.emit.value import Val, constant, from_lanes, register_type, select
 
@@ -83,13 +83,10 @@ class Pointer:
                 llvm.load(self._stored(lanes), address, alignment=aligned), self.dtype, lanes
             )
         origin = replace(self, offset=Index())
-        if atom := at.stretch:
-            width, places = min(lanes, atom.high - atom.low + 1), Index.from_atom(atom)
-            first = places.lane(0).at_most(atom.high - width + 1)
-            window = origin.load(vector_at(at - places + first, width))
-            return permuted(window, places.value().to(I32) - first.value().to(I32))
+        if at.stretch:
+            return _through_a_window(origin, at, at.stretch)
         if at.has_vector_atom:
-            return from_lanes([origin.load(at.lane(lane)) for lane in range(lanes)])
+            return _gathered(origin, at)
         if varies(*at.spread):
             return _by_planes(origin, at)
         runs = covering_runs(at.spread, self.dtype)
@@ -114,6 +111,26 @@ class Pointer:
     def prefetch(self, offset: IndexLike = 0, *, to_write: bool = False) -> None:
         """Ask for a cache line early. The address need not be valid."""
         llvm.intr_prefetch((self + offset).address(), rw=int(to_write), hint=2, cache=1)
+
+
+def _gathered(origin: Pointer, at: Index) -> Val:
+    return from_lanes([origin.load(at.lane(lane)) for lane in range(at.lanes)])
+
+
+def _through_a_window(origin: Pointer, at: Index, stretch: Atom) -> Val:
+    """One load holds all the lanes of a stretch, unless its axis turns out shorter than that."""
+    places, extent = Index.from_atom(stretch), stretch.high - stretch.low + 1
+    width = min(at.lanes, capacity(extent))
+
+    def shuffled() -> list[Val]:
+        first = places.lane(0).at_most(stretch.high - width + 1)
+        window = origin.load(vector_at(at - places + first, width))
+        return [permuted(window, places.value().to(I32) - first.value().to(I32))]
+
+    if (is_short := Index.of(extent).below(width)) is False:
+        return shuffled()[0]
+    like = [constant(0, origin.dtype, at.lanes)]
+    return choose(is_short, like, lambda: [_gathered(origin, at)], shuffled)[0]
 
 
 def _by_planes(origin: Pointer, at: Index) -> Val:

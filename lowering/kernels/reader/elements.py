@@ -24,7 +24,7 @@ from convoy.lowering.kernels.reader.folds import Fold, fold_of, operands_of, sta
 from convoy.lowering.kernels.reader.network import Tail
 from convoy.lowering.kernels.reader.nodes import Alias, Computed, Constant, Node, Padded
 from convoy.lowering.kernels.reader.scalars import FUSED_MULTIPLY_ADD
-from convoy.lowering.kernels.reader.tables import IndexTable
+from convoy.lowering.kernels.reader.tables import IndexTable, read_places
 from convoy.lowering.kernels.reader.terms import (
     Applied,
     Number,
@@ -256,7 +256,10 @@ class Elements:
                 known[term] = self.multiply_add(*values) if is_fused else self.apply(expr, values)
         return [value(each, each.dtype) for each in roots]
 
-    def _look_up(self, position: Position, entries: Array, place: Index) -> Index:
+    def _look_up(self, position: Position, entries: Array | Node, place: Index) -> Index:
+        if isinstance(entries, Node):
+            creeps = annotation(entries.origin.operation, "creeps", False)
+            return read_places(self[entries], place, position.low, position.high, creeps=creeps)
         if position not in self._tables:
             self._tables[position] = IndexTable(entries, self.constant, self.note_regular)
         return self._tables[position][place]

@@ -135,6 +135,8 @@ class Network:
     def _pays_to_inline(self, node: Node) -> bool:
         if not isinstance(node, Alias | Padded | Computed) or not self.is_read_in_its_call(node):
             return False
+        if isinstance(node, Computed) and node.is_table:
+            return False
         reader = self.only_reader(node)
         if node.origin.call:
             return reader is not None or not isinstance(node, Computed)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from convoy.dialect.attributes import annotation
 from convoy.dialect.extent import capacity, varies
 from convoy.dialect.op import layer_name
 from convoy.dialect.ops import Nms, TopK
@@ -266,6 +267,11 @@ class Computed(Node):
     @functools.cached_property
     def sources(self) -> Sequence[Node]:
         return tuple(dict.fromkeys([*_read_by(self.terms), *(self.initial if self.taps else ())]))
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its op asks to be stored, since each of its few elements is read many times."""
+        return annotation(self.origin.operation, "is_table", False)
 
     def _only_read(self, source: Node) -> Read | None:
         reads = [each for each in self.terms if isinstance(each, Read) and each.node is source]

@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith
 
-from convoy.dialect.attributes import CODECS
+from convoy.dialect.attributes import CODECS, annotation
 from convoy.dialect.errors import InvalidOp, require
 from convoy.dialect.expr import Arg, Call, Expr, call
 from convoy.dialect.extent import always_below, least, varies
@@ -26,6 +26,7 @@ from convoy.lowering.kernels.reader.terms import (
     as_position,
     at_size,
     combined,
+    in_stored_table,
     in_table,
     signless,
 )
@@ -200,6 +201,9 @@ def _position(name: str, arguments: Sequence[Term], dtype: DType) -> Position | 
         return None
     if name in ("arith.index_cast", "arith.extsi") and isinstance(entry := arguments[0], Read):
         at = [each for each in entry.at if isinstance(each, Position)]
+        limit = annotation(entry.node.origin.operation, "limit", 0)
+        if limit and len(at) == len(entry.at) == 1:
+            return in_stored_table(entry, at[0], limit)
         is_table = entry.node.array is not None and entry.node.type.dtype.kind == "i"
         is_table = is_table and not varies(*entry.node.shape)
         return in_table(entry.node.array, at) if is_table and len(at) == len(entry.at) else None

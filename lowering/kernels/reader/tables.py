@@ -1,4 +1,4 @@
-"""Coordinates that come from a table known at compile time."""
+"""Coordinates that come from a table."""
 
 from __future__ import annotations
 
@@ -21,8 +21,16 @@ def _creeps(numbers: ArrayLike) -> bool:
     return bool(np.isin(np.diff(numbers), (0, 1)).all())
 
 
+def read_places(table: Source, position: Index, low: int, high: int, *, creeps: bool) -> Index:
+    """In a table that `creeps`, each entry is the one before it, or one more."""
+    found = table[position,].to(scope.index_dtype())
+    steps = position.spread
+    is_stretch = creeps and not position.has_vector_atom and not varies(*steps) and _creeps(steps)
+    return Index.from_atom(Atom(lambda: found, low, high, found.lanes, is_stretch=is_stretch))
+
+
 class IndexTable:
-    """Reads memory only as a last resort, because lanes read that way are scattered."""
+    """For entries known at compile time. Memory is the last resort, since it scatters lanes."""
 
     def __init__(
         self,
@@ -49,11 +57,7 @@ class IndexTable:
     def _read(self, position: Index) -> Index:
         if not self._creeps:
             self._note_regular(position, range(0))
-        found = self._stored[position,].to(scope.index_dtype())
-        is_stretch = self._creeps and not position.has_vector_atom and _creeps(position.spread)
-        return Index.from_atom(
-            Atom(lambda: found, self._low, self._high, found.lanes, is_stretch=is_stretch)
-        )
+        return read_places(self._stored, position, self._low, self._high, creeps=self._creeps)
 
     @functools.cached_property
     def _stored(self) -> Source:

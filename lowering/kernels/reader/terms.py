@@ -103,8 +103,8 @@ class Applied(Term):
         return self.arguments
 
 
-LookUp: TypeAlias = Callable[["Position", Array, Index], Index]
-"""Gives the entry of a position's table."""
+LookUp: TypeAlias = Callable[["Position", Any, Index], Index]
+"""Gives the entry of a position's table, which is an array or a node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +115,12 @@ class Position(Term):
     high: int
     index: Callable[[Coordinates, LookUp], Index]
     linear: Line | None = None
+    reads: tuple[Term, ...] = ()
+    """Of the tables that a run fills."""
+
+    @property
+    def operands(self) -> Sequence[Term]:
+        return self.reads
 
     @property
     def line(self) -> Line | None:
@@ -148,7 +154,17 @@ def in_table(table: Array, at: Sequence[Position]) -> Position | None:
         place = [each.index(counters, look_up) for each in at]
         return look_up(found, table, linear(place, dense_strides(table.shape)))
 
-    found = Position(I64, low, high, index)
+    found = Position(I64, low, high, index, reads=tuple(r for each in at for r in each.reads))
+    return found
+
+
+def in_stored_table(entry: Read, at: Position, limit: int) -> Position:
+    """An entry of a table that a run fills. Its op vouches that all lie below the limit."""
+
+    def index(counters: Coordinates, look_up: LookUp) -> Index:
+        return look_up(found, entry.node, at.index(counters, look_up))
+
+    found = Position(I64, 0, limit - 1, index, reads=(entry,))
     return found
 
 
@@ -177,7 +193,7 @@ def combined(function: str, a: Position, b: Position) -> Position | None:
             a.index(counters, look_up), b.index(counters, look_up) if by is None else by
         )
 
-    return Position(I64, low, high, index)
+    return Position(I64, low, high, index, reads=a.reads + b.reads)
 
 
 def _ends(function: str, a: Position, b: Position) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Resizes. Where each result comes from is a table, or else is worked out as the model runs."""
+"""Resizes. Where each result comes from is a table, which a run fills if the sizes vary."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ import numpy as np
 from mlir.dialects import math
 
 from convoy.dialect import ops
-from convoy.dialect.extent import capacity, varies
+from convoy.dialect.attributes import annotate
+from convoy.dialect.extent import always_below, capacity, varies
 from convoy.dialect.ops.resize import COORDINATES, TIE
-from convoy.dialect.types import F32, I32, shape_of
+from convoy.dialect.types import F32, I32, DType, TensorType, shape_of
 from convoy.lowering.emit.formula import Coordinates
 from convoy.lowering.emit.index import Index
+from convoy.lowering.emit.memory import Source
 from convoy.lowering.emit.value import Val, constant, select
 from convoy.lowering.kernels.writer.generic import Writer
 from convoy.lowering.kernels.writer.movement import table
@@ -60,7 +62,7 @@ def _sampler(op: ops.Resize, axis: int, writer: Writer) -> Callable[[Index], _Sa
         return lambda index: _Sample(firsts([index]), seconds([index]), stored[index,])
     if repeats := _repeats(op, axis):
         return lambda index: _Sample(index // repeats)
-    return lambda index: _worked_out(op, axis, index, writer)
+    return _from_run_time_tables(op, axis, writer)
 
 
 def _repeats(op: ops.Resize, axis: int) -> int:
@@ -75,9 +77,30 @@ def _repeats(op: ops.Resize, axis: int) -> int:
     return times if np.array_equal(places, np.arange(capacity(new)) // times) else 0
 
 
-def _worked_out(op: ops.Resize, axis: int, index: Index, writer: Writer) -> _Sample:
-    extent = shape_of(op.input)[axis]
-    old, new = constant(extent, F32), constant(op.shape[axis], F32)
+def _from_run_time_tables(op: ops.Resize, axis: int, writer: Writer) -> Callable[[Index], _Sample]:
+    old, new = shape_of(op.input)[axis], op.shape[axis]
+    grows = op.scales[axis] >= 1 if op.scales else always_below(old, new + 1)
+
+    def tabled(dtype: DType, entry: Callable[[Val], Val], **notes: object) -> Source:
+        described = TensorType((new,), dtype)
+        made = writer.pointwise(described, lambda at: entry(_place(op, axis, at[0], writer)))
+        annotate(made.ir.owner, is_table=True, **notes)
+        return writer.elements(made)
+
+    def places(rounding: str) -> Callable[[Index], Index]:
+        found = tabled(I32, lambda x: writer.call(rounding, x).to(I32), limit=old, creeps=grows)
+        return lambda index: Index.from_value(found[index,], 0, old - 1)
+
+    firsts = places("floor")
+    if op.mode == "nearest":
+        return lambda index: _Sample(firsts(index))
+    seconds, weights = places("ceil"), tabled(F32, lambda x: x - writer.call("floor", x))
+    return lambda index: _Sample(firsts(index), seconds(index), weights[index,])
+
+
+def _place(op: ops.Resize, axis: int, index: Index, writer: Writer) -> Val:
+    """As `Resize.places`, for one position."""
+    old, new = constant(shape_of(op.input)[axis], F32), constant(op.shape[axis], F32)
     scale = constant(op.scales[axis], F32) if op.scales else new / old
     x = index.value().to(F32)
     if op.coordinates == "align_corners":
@@ -94,9 +117,4 @@ def _worked_out(op: ops.Resize, axis: int, index: Index, writer: Writer) -> _Sam
             "floor": lambda: below,
             "ceil": lambda: above,
         }[op.rounding]()
-    where = select(where < 0, 0, select(where > old - 1, old - 1, where))
-    whole = where.to(I32)
-    first, weight = Index.from_value(whole, 0, extent - 1), where - whole.to(F32)
-    if op.mode == "nearest":
-        return _Sample(first)
-    return _Sample(first, Index.from_value(whole + (weight > 0).to(I32), 0, extent - 1), weight)
+    return select(where < 0, 0, select(where > old - 1, old - 1, where))
