@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from convoy.dialect.extent import varies
 from convoy.dialect.types import F32, TensorType, ceil_div
 from convoy.lowering.cpu.module import CpuModule
 from convoy.lowering.cpu.nests.plan import ROWS_AT_ONCE, tile_registers
@@ -51,6 +52,8 @@ def with_packed_operand(
     axis = next((each for each, index in enumerate(at) if index.is_always(column)), None)
     is_plain = dtype == F32 and operand is not layer.input
     if is_small or not (is_reused and is_plain) or len(at) < 2 or axis is None:
+        return None, nest
+    if varies(operand.shape[axis]):  # The last tile would step back, and straddle two panels.
         return None, nest
     if not module.network.stored_sources(operand).isdisjoint(unready):
         return None, nest
