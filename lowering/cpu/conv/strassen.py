@@ -19,7 +19,7 @@ from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import F32, Array, ceil_div, round_up
 from convoy.lowering.cpu.conv.algorithm import Parameters
 from convoy.lowering.cpu.conv.stage import Feed, Sink
-from convoy.lowering.cpu.conv.tile import most_pixels, tile_sizes
+from convoy.lowering.cpu.conv.tile import CACHE_LINE, most_pixels, tile_sizes
 from convoy.lowering.cpu.conv.transform import Blocking, Inward, Outward, Products, Transform
 from convoy.lowering.cpu.conv.transformed import Transformed
 from convoy.lowering.cpu.module import CpuKernel
@@ -34,6 +34,7 @@ _BLOCKS = (12, 24, 54, 108)
 _OUTPUT_CYCLES = 1.5  # For a vector at one position.
 _WAITING_SHARE = 0.4  # A position's inputs are read in long runs, which the CPU fetches ahead.
 _HANDICAP_IN_TILES = 3
+_LINES_A_TURN = 2
 _MOST_BALANCING = 2.0**24
 
 
@@ -152,6 +153,15 @@ class _Pairs(Transform):
                     inputs[position, at] = part
 
         return emit
+
+    def expect(self, image: Tensor, tile: Index, turns_left: Index) -> None:
+        """In the last turns, or the weights would push the lines out again."""
+        g, line = self.geometry, CACHE_LINE // F32.itemsize
+        for _ in only_if(turns_left.below(ceil_div(g.in_channels, _LINES_A_TURN * line))):
+            for y, x in (self.pixel(tile, each) for each in (0, 1)):
+                start = image.at(y * g.rows.stride, x * g.columns.stride, 0)
+                for each in range(_LINES_A_TURN):
+                    start.prefetch((turns_left * _LINES_A_TURN + each) * line)
 
     def outward(self, kernel: CpuKernel, parameters: Parameters, blocking: Blocking) -> Outward:
         scales, bias = map(kernel.constant, (_scales(parameters.weights)[1], parameters.bias))

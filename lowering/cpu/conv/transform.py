@@ -79,6 +79,9 @@ class Transform(ABC):
     @abstractmethod
     def inward(self, kernel: CpuKernel, parameters: Parameters) -> Inward: ...
 
+    def expect(self, image: Tensor, tile: Index, turns_left: Index) -> None:  # noqa: B027
+        """While the block before is multiplied, in many turns, prefetch what a tile will read."""
+
     @abstractmethod
     def outward(self, kernel: CpuKernel, parameters: Parameters, blocking: Blocking) -> Outward: ...
 

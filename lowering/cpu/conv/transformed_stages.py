@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 from convoy.dialect.extent import varies
 from convoy.dialect.types import DType, ceil_div, round_up
@@ -137,22 +138,43 @@ class ProductStage(_Tiled):
             self._transform_inputs(image, inputs, step, shares.new_strips)
         for group, panels in self._each_group(shares):
             for position in loop(self.transform.positions):
-                self._multiply(inputs, sink, step, group, position, panels, shares.strips)
+                expect = functools.partial(self._expect, image, sink, step, group, position)
+                count = self._covered(step)
+                self._multiply(inputs, group, position, panels, count, shares.strips, expect)
             for number in self._tiles_in(step, shares.strips).each():
                 sums = _of_tile(self.sums, number)
                 self._outward(Products(step * self.block + number, group, panels, sums), sink)
 
-    def _multiply(
+    def _expect(
         self,
-        inputs: Tensor,
+        image: Tensor,
         sink: Sink,
         step: Index,
         group: Index,
         position: Index,
-        panels: Span,
-        strips: Span | None,
+        panel: Index,
+        number: Index,
     ) -> None:
-        dot, count = self.dot, self._covered(step)
+        """The transforms would wait for memory, which is idle during the products."""
+        tile, last = step * self.block + number, self.tiles - 1
+        self._outward.expect(tile.at_most(last), group * self.panels + panel, position, sink)
+        if self.reads_input and self.steps != 1:
+            positions = self.transform.positions
+            turn = (group * positions + position) * self.panels + panel
+            turns_left = self.shares * positions - 1 - turn
+            self.transform.expect(image, (tile + self.block).at_most(last), turns_left)
+
+    def _multiply(
+        self,
+        inputs: Tensor,
+        group: Index,
+        position: Index,
+        panels: Span,
+        count: Index,
+        strips: Span | None,
+        expect: Callable[[Index, Index], None],
+    ) -> None:
+        dot = self.dot
         steps = ceil_div(self.depth, dot.depth)
         spare = -self.depth % dot.depth
         skipped = self.panels - (panels.end - panels.first)
@@ -164,8 +186,7 @@ class ProductStage(_Tiled):
             tiles = pixel_tiles(count, self.pixels, strips, varying=varies(self.tiles))
             for start, size, turn in tiles:
                 for each in loop(size):
-                    tile = (step * self.block + start + each).at_most(self.tiles - 1)
-                    self._outward.expect(tile, group * self.panels + number, position, sink)
+                    expect(number, start + each)
                 first = opaque(inputs.at(position, start, 0))
                 readers = [(first + at * self.depth).load for at in range(size)]
                 zeros = [constant(0, dot.total, dot.lanes)] * (
