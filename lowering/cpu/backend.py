@@ -17,6 +17,7 @@ from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import F32, I8, I16, U8, Value
 from convoy.dialect.verifier import blaming
 from convoy.lowering.backend import Backend
+from convoy.lowering.cpu.attention import divide_after_products
 from convoy.lowering.cpu.batching import images_apart, narrow_to_one_image
 from convoy.lowering.cpu.chain.grouping import inlined_on_cpu
 from convoy.lowering.cpu.chain.kernel import emit_chain
@@ -102,6 +103,7 @@ class CpuBackend(Backend[CpuModule]):
         if (images := images_apart(graph.main, self.target)) > 1:
             narrow_to_one_image(graph.main)
             graph.record(images=images)
+        divide_after_products(graph.main)
         super().form_kernels(graph)
 
     def inlined(self, ops: Sequence[Op], chosen: Mapping[Value, Candidate]) -> set[Value]:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import convoy
-from convoy.api import stage_of
+from convoy.api import lower, optimized_graph, stage_of
 from convoy.devices import open_device
+from convoy.dialect.level import Level
+from convoy.dialect.ops import MatMul
 from convoy.options import Options
 from support.onnx_models import Net, assert_close, run_onnxruntime
 
@@ -53,6 +55,18 @@ def test_attention_is_one_kernel(tokens, depth, packs):
     scores = net.Mul(net.MatMul(q, net.input("k", (1, 3, depth, tokens))), np.float32(0.1))
     y = net.MatMul(net.Softmax(net.Add(scores, net.random(tokens, tokens)), axis=-1), v)
     assert kernels(net, y) == ["pack"] * packs + ["attention"]
+
+
+def test_attention_divides_its_results_and_not_its_scores():
+    net = Net()
+    y = net.input("v", (2, 40, 8))
+    for name in "st":
+        y = net.MatMul(net.Softmax(net.input(name, (2, 40, 40)), axis=-1), y)
+    graph = optimized_graph(net.model(y), Options())
+    lower(graph, Options(), Level.KERNELS)
+    with graph:
+        products = (e for f in graph.functions for e in f.ops() if isinstance(e, MatMul))
+        assert [str(each.epilogue) for each in products] == ["mul(x0, x1)"] * 2
 
 
 def test_a_right_operand_is_whole_before_a_product_reads_it():
