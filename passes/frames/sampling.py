@@ -5,16 +5,18 @@ Only the pixels that the resize reads are converted.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from convoy.dialect.composites import along, slice_axis
-from convoy.dialect.ops import Gather, constant, elementwise
-from convoy.dialect.types import F32, I32, Array, Value
+from convoy.dialect.composites import along, reshape, slice_axis
+from convoy.dialect.ops import constant, elementwise
+from convoy.dialect.types import F32, I32, Array, Value, shape_of
 from convoy.passes.frames.geometry import Span
 from convoy.passes.frames.options import FORMATS, Frame
+from convoy.passes.slicing import take
 
 _ONE = 1 << 11  # The sum of a pixel's two weights.
 _LUMA = "add(mul(max(sub(to_i32(x0), 16), 0), 1220542), 524288)"
@@ -41,10 +43,27 @@ class _Taps(NamedTuple):
         places = np.stack([first, first + weights[1].any()]).clip(0, span.source - 1)
         return _Taps(places.astype(I32), weights)
 
-    def blend(self, formula: str, axis: int, read: Callable[[Array], Value]) -> Value:
-        first, second = map(read, self.places)
+    def blend(self, formula: str, axis: int, first: Value, second: Value) -> Value:
         near, far = (along(constant(each), axis, 4) for each in self.weights)
         return elementwise(formula, first, near, second, far)
+
+
+class _Plane(NamedTuple):
+    """NHWC bytes, each of which serves a block of pixels of this height and width."""
+
+    data: Value
+    height: int = 1
+    width: int = 1
+
+    def sampled(self, rows: Array, taps: Array) -> list[Value]:
+        """Its elements in these rows, for each list of columns in `taps`."""
+        rows, taps = rows // self.height, taps // self.width
+        if not np.diff(taps, 2).any():  # Evenly spaced columns are a view.
+            return [take(take(self.data, columns, 2), rows, 1) for columns in taps]
+        # Uneven rows are a copy, so it leaves out what a crop hides.
+        first, last = int(taps.min()), int(taps.max())
+        lines = take(slice_axis(self.data, 2, first, last + 1 - first), rows, 1)
+        return [take(lines, columns - first, 2) for columns in taps]
 
 
 def resized(data: Value, frame: Frame, x: Span, y: Span, channels: str) -> Value:
@@ -53,42 +72,36 @@ def resized(data: Value, frame: Frame, x: Span, y: Span, channels: str) -> Value
     `channels` is "rgb", "bgr", or "y" for grey. A grey frame always gives one channel.
     """
     across, down = _Taps.of(x), _Taps.of(y)
-    # Irregular rows are copied, so they leave out what a crop hides. Pairs of pixels stay whole.
-    size, first = FORMATS[frame.format].pixel_bytes, int(across.places.min()) & ~1
-    end = min((int(across.places.max()) | 1) + 1, frame.width)
-    data = slice_axis(data, 2, first * size, (end - first) * size)
-    across = across._replace(places=across.places - first)
+    planes, convert = _planes(data, frame, channels)
 
-    def row(places: Array) -> Value:
-        return across.blend(_ACROSS, 2, _pixels_of(data, frame, places, channels))
+    def pixels(rows: Array, taps: Array) -> list[Value]:
+        samples = (plane.sampled(rows, taps) for plane in planes)
+        return [convert(*each) for each in zip(*samples, strict=True)]
 
-    if across.weights[1].any() or down.weights[1].any():
-        return down.blend(_DOWN, 1, row)
-    return _pixels_of(data, frame, down.places[0], channels)(across.places[0])
+    if not (across.weights[1].any() or down.weights[1].any()):
+        return pixels(down.places[0], across.places[:1])[0]
+    upper, lower = (across.blend(_ACROSS, 2, *pixels(rows, across.places)) for rows in down.places)
+    return down.blend(_DOWN, 1, upper, lower)
 
 
-def _take(source: Value, places: Array, axis: int) -> Value:
-    return Gather(source, constant(places.astype(I32)), axis).build()
+def _planes(data: Value, frame: Frame, channels: str) -> tuple[list[_Plane], Callable[..., Value]]:
+    """Views of the frame, and the function that makes pixels of their elements."""
+    packing, images = FORMATS[frame.format], shape_of(data)[0]
+    data = slice_axis(data, 2, 0, frame.width * packing.pixel_bytes)
 
+    def plane(places: Sequence[int], top: int = 0, height: int = 1, width: int = 1) -> _Plane:
+        rows = slice_axis(data, 1, top, frame.height // height)
+        shape = images, frame.height // height, frame.width // width, width * packing.pixel_bytes
+        return _Plane(take(reshape(rows, shape), np.array(places), 3), height, width)
 
-def _pixels_of(data: Value, frame: Frame, rows: Array, channels: str) -> Callable[[Array], Value]:
-    """A function that gives the pixels at some columns of these rows."""
-    packing, lines = FORMATS[frame.format], _take(data, rows, 1)
-    chroma_lines = _take(data, frame.height + rows // 2, 1) if packing.has_chroma_plane else lines
-
-    def pixels(columns: Array) -> Value:
-        starts = columns[:, None] * packing.pixel_bytes
-        if packing.colours and channels == "y":
-            rgb = (_take(lines, starts + packing.colours.index(each), 2) for each in "rgb")
-            return elementwise(_TO_GREY, *rgb)
-        if packing.colours:
-            return _take(lines, starts + np.array([*map(packing.colours.index, channels)]), 2)
-        luma = _take(lines, starts, 2)
-        if not packing.chroma or channels == "y":
-            return luma
-        pairs = (columns[:, None] & ~1) * packing.pixel_bytes
-        u, v = (_take(chroma_lines, pairs + place, 2) for place in packing.chroma)
-        shares = np.array([_SHARES_OF_U_AND_V[each] for each in channels], I32)
-        return elementwise(_FROM_YUV, luma, u, v, *map(constant, shares.T))
-
-    return pixels
+    if packing.colours and channels == "y":
+        rgb = [plane([packing.colours.index(each)]) for each in "rgb"]
+        return rgb, functools.partial(elementwise, _TO_GREY)
+    if packing.colours:
+        return [plane([packing.colours.index(each) for each in channels])], lambda pixels: pixels
+    if not packing.chroma or channels == "y":
+        return [plane([0])], lambda luma: luma
+    top, height = (frame.height, 2) if packing.has_chroma_plane else (0, 1)
+    chroma = (plane([place], top, height, width=2) for place in packing.chroma)
+    shares = [*map(constant, np.array([_SHARES_OF_U_AND_V[each] for each in channels], I32).T)]
+    return [plane([0]), *chroma], lambda *yuv: elementwise(_FROM_YUV, *yuv, *shares)

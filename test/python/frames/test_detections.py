@@ -29,7 +29,7 @@ WIDTH, HEIGHT, BOXES, CLASSES = 64, 48, 50, 5
 def test_from_a_frame_to_detections(target, format, fit):
     if target in ("aarch64", "armv7"):
         needs_qemu(target)
-    source, frame = small_yolo(), Frame(150, 86, format, fit)
+    source, frame = small_yolo(), Frame(128 if format == "nv12" else 150, 86, format, fit)
     data = noise_frame(frame)
     model = convoy.compile(source, frame=frame, detections=Detections(score=0.6), target=target)
     with open_device(model, simulate=target != "host") as device:

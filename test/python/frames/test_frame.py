@@ -37,7 +37,8 @@ def interpreted(model, frame, data):
 @pytest.mark.parametrize("fit", FITS)
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_format_and_fit(format, fit):
-    frame = Frame(150, 86, format, fit, stride=611 if fit == "crop" else None)
+    width = 176 if fit == "stretch" else 150  # A whole ratio is read through views.
+    frame = Frame(width, 86, format, fit, stride=None if fit == "letterbox" else 711)
     data = noise_frame(frame)
     (found,) = convoy.compile(identity((1, 40, 44, 3)), frame=frame).run({"x": data}).values()
     np.testing.assert_array_equal(found[0], expected_pixels(data, frame, 40, 44))
@@ -100,6 +101,13 @@ def test_normalisation_folds_where_that_is_exact(pad, mean, left):
     x = np.float32((data - np.float32(mean)) / frame.std).transpose(2, 0, 1)[None]
     found = convoy.compile(model, frame=frame).run({"x": data})
     assert_close(found.values(), run_onnxruntime(model, {"x": x}), 1e-5)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_whole_ratio_gathers_nothing(format):
+    options = Options(frame=Frame(1280, 720, format))
+    text = api.optimized_graph(identity((1, 320, 320, 3)), options).text()
+    assert "convoy.slice" in text and "convoy.gather" not in text
 
 
 def test_the_batch_may_vary_but_not_the_size():
