@@ -84,9 +84,10 @@ def _checker(arguments: argparse.Namespace) -> Checker:
         arguments.max_error = None  # The model is quantised already, so it is only the check's.
     options = bound_by_inputs(flags.options_from(arguments), arguments.model, arguments.inputs)
     common = arguments.against or arguments.model, options, arguments.simulate, arguments.runner
+    saved = arguments.model if arguments.against else None
     if max_error := max_error or options.max_error:
-        return QuantizedChecker(*common, max_error=max_error)
-    return Checker(*common)
+        return QuantizedChecker(*common, saved=saved, max_error=max_error)
+    return Checker(*common, saved=saved)
 
 
 def print_report(report: Report) -> int:

@@ -12,7 +12,7 @@ from convoy import api
 from convoy.check import sensitivity
 from convoy.check.criteria import criteria_of
 from convoy.check.diagnosis import Diagnosis
-from convoy.check.framed import FramedRuntime
+from convoy.check.framed import FramedRuntime, with_saved_framing
 from convoy.check.reference import Boundary, numpy_outputs
 from convoy.check.runtimes import Runtime, runtime_for
 from convoy.devices import open_device
@@ -62,6 +62,8 @@ class Checker:
     simulate: bool = False
     runner: str | None = None
     progress: api.Progress = str
+    saved: Path | None = None
+    """The model that is checked against `source`. It may have been saved with a frame."""
 
     @functools.cached_property
     def imported(self) -> Graph:
@@ -73,11 +75,15 @@ class Checker:
         return self.options
 
     @functools.cached_property
+    def _framing(self) -> Options:
+        return with_saved_framing(self.options, self.saved, self._network)
+
+    @functools.cached_property
     def _framed(self) -> Graph:
-        if not (self.options.frame or self.options.detections):
+        if not (self._framing.frame or self._framing.detections):
             return self._network
         graph = self._network.clone()
-        api.add_frame_and_detections(graph, self.options)
+        api.add_frame_and_detections(graph, self._framing)
         return graph
 
     @functools.cached_property
@@ -172,7 +178,7 @@ class Checker:
             yield _Answer(NUMPY, numpy_outputs(self.imported, inputs))
             return
         cut = Cut.of(self.options.constants, self.options.outputs)
-        runtime = FramedRuntime.around(kind(Path(self.source), self._network, cut), self.options)
+        runtime = FramedRuntime.around(kind(Path(self.source), self._network, cut), self._framing)
         errors = []
         for mode in kind.MODES:
             try:

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from convoy import api
 from convoy.check.reference import numpy_outputs
 from convoy.check.runtimes import Runtime
+from convoy.dialect.graph import Graph
 from convoy.dialect.interpreter import Edit
 from convoy.dialect.ops import constant
 from convoy.dialect.types import Array, Value
+from convoy.importers import import_model
+from convoy.importers.formats import format_of
 from convoy.options import Options
+
+
+def with_saved_framing(options: Options, saved: Path | None, network: Graph) -> Options:
+    """Add the frame and the detections that a saved module has, and its network lacks."""
+    if saved is None or format_of(saved) != ".mlir":
+        return options
+    module, names = import_model(saved), ("frame", "detections")
+    lacking: dict[str, Any] = {
+        n: module.setting(n, "") for n in names if not network.setting(n, "")
+    }
+    return replace(options, **{name: text for name, text in lacking.items() if text})
 
 
 @dataclass(frozen=True)

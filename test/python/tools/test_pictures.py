@@ -48,6 +48,7 @@ def test_a_saved_module_keeps_its_frame(stage, command, expected):
     assert command("compile", "yolo.onnx", *FLAGS, "--emit", stage, "-o", "net.mlir").status == 0
     assert command("run", "net.mlir", "--input", "photo.png", "-o", "out.npz").status == 0
     assert_close(np.load("out.npz").values(), expected)
+    assert command("check", "net.mlir", "--against", "yolo.onnx").status == 0
     assert "already" in command("run", "net.mlir", *FLAGS).err
 
 
