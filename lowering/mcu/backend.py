@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from convoy.dialect.errors import ConvoyError
-from convoy.dialect.extent import varies
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
 from convoy.dialect.types import Value
@@ -33,21 +31,8 @@ class McuBackend(CpuBackend):
     module_type = McuModule
 
     def form_kernels(self, graph: Graph) -> None:
-        self._require_fixed_shapes(graph)
         cheapen_requantization(graph, in_floats="mve.fp" in self.target.features)
         super().form_kernels(graph)
-
-    def generate_kernels(self, graph: Graph) -> None:
-        self._require_fixed_shapes(graph)
-        super().generate_kernels(graph)
-
-    def _require_fixed_shapes(self, graph: Graph) -> None:
-        for port in graph.main.inputs:
-            if any(map(varies, port.type.shape)):
-                raise ConvoyError(
-                    f"the shape of input {port.name!r} varies, and {self.target.name} takes "
-                    "only fixed ones: give it one shape"
-                )
 
     def inlined(self, ops: Sequence[Op], chosen: Mapping[Value, Candidate]) -> set[Value]:
         return inlined_on_cpu(ops, chosen, self.target, smallest_chains)

@@ -21,6 +21,8 @@ from convoy.toolchain.signature import Signature
 # The frames of these are not known. The tests measure compiler-rt's, and memcpy keeps a few words.
 _STACK_OF_HELPERS = 256
 _STEP_FUNCTION = "convoy_step"
+# Many linker scripts have no place for unwind tables, and GNU ld warns if one object has the note.
+_UNWANTED = ("*.ARM.exidx*", "*.stack_sizes", ".note.GNU-stack")
 
 
 def link_bare_metal(program: CpuProgram, signature: Signature, target: CpuTarget) -> Library:
@@ -41,8 +43,7 @@ def link_bare_metal(program: CpuProgram, signature: Signature, target: CpuTarget
         inputs = linker.write_objects([*kernels, described, runtime, *helpers], scratch, "part")
         output = scratch / "library.o"
         linker.link_object([*inputs, data.weights_object(arch, scratch)], exported, output)
-        # Nothing unwinds through the library, and many linker scripts have no place for the tables.
-        run_llvm("llvm-objcopy", "--wildcard", "-R*.ARM.exidx*", "-R*.stack_sizes", output)
+        run_llvm("llvm-objcopy", "--wildcard", *(f"-R{each}" for each in _UNWANTED), output)
         with output.open("rb") as file:
             return Library(file, linker.Objects(()))
 

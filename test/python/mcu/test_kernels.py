@@ -4,27 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from convoy.api import compile_graph
-from convoy.devices import open_device
 from convoy.dialect.types import F32, I8, I16, U8
-from convoy.options import Options
 from support import op_cases
-from support.emulation import needs_qemu
+from support.emulation import simulated
 from support.layers import ConvCase, check_layers
 from support.op_batch import Batch
 
 CORES = ["cortex-m4", "cortex-m55"]
 BYTES = ConvCase(size=(4, 7), inputs=16, outputs=8, dtype=I8, zero_point=-7)
 UNPADDED = {"kernel": (1, 1), "pads": (0,) * 4}
-
-
-def simulated(graph, inputs, target):
-    model = compile_graph(graph, Options(target=target))
-    needs_qemu(model.signature.arch)
-    with open_device(model, simulate=True) as device:
-        outputs = device.run(inputs)
-    assert 0 < device.stack_bytes <= model.signature.stack_bytes
-    return outputs
 
 
 @pytest.mark.parametrize("target", CORES)
@@ -55,6 +43,18 @@ def test_patches_of_every_type_and_length(target):
 
 
 @pytest.mark.parametrize("target", CORES)
+def test_depthwise_windows(target):
+    single = {"inputs": 1, "outputs": 1, "groups": 6}
+    cases = with_algorithm(
+        "windows",
+        {**single, "extreme_weight": -128, "batch": 2},
+        {**single, "kernel": (2, 3), "strides": (3, 2), "dtype": U8, "zero_point": 9},
+        {**single, "outputs": 2, "groups": 3, "dilations": (2, 1), "weight_dtype": I16},
+    )
+    check_layers(cases, target)
+
+
+@pytest.mark.parametrize("target", CORES)
 def test_layers_without_patches(target):
     cases = with_algorithm("direct", {"inputs": 5, "outputs": 10, "dtype": F32, "zero_point": 0})
     if target == "cortex-m55":
@@ -64,7 +64,6 @@ def test_layers_without_patches(target):
     single = {"inputs": 1, "outputs": 1, "groups": 10}
     cases += with_algorithm(
         "depthwise",
-        {**single, "extreme_weight": -128},
         {
             **single,
             "kernel": (5, 4),

@@ -8,7 +8,7 @@ from convoy.lowering.executables import run_zig
 from convoy.lowering.program import CpuProgram, Step, Weights
 from convoy.lowering.target import resolve_target
 from convoy.run.model import Model
-from convoy.toolchain.cpu import link_cpu
+from convoy.toolchain.families import TOOLCHAINS
 from convoy.toolchain.signature import Signature, Tensor
 
 SIZE = 37
@@ -58,7 +58,7 @@ def link_c(body, inputs, outputs, *, units=(1,), weights=None, target="host"):
     )
     features = tuple(sorted(machine.features))
     signature = Signature(target, machine.arch, features, 1088, tuple(inputs), tuple(outputs))
-    return link_cpu(program, signature, machine)
+    return TOOLCHAINS[machine.family].link(program, signature, machine)
 
 
 @cache

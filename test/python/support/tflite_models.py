@@ -149,6 +149,34 @@ class Net:
         return "SubGraph", {"tensors": tensors, "operators": operators, **ports}
 
 
+class Quantized(Net):
+    """int8 has a scale for each channel of its weights, and uint8 a zero point for all of them."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype = np.dtype(dtype)
+
+    def scaled(self, scale, zero_point=0):
+        shift = {"uint8": 128 + zero_point, "int8": zero_point, "int16": 0}[self.dtype.name]
+        wide = 256 if self.dtype == np.int16 else 1
+        return {"type": self.dtype.name.upper(), "scale": scale / wide, "zero_point": shift}
+
+    def image(self, name, shape, scale=0.02, zero_point=-3):
+        return self.input(name, shape, self.dtype, **self.scaled(scale, zero_point))
+
+    def weights(self, x, *shape, axis=0):
+        size = 1 / 64 / np.sqrt(np.prod(shape) / shape[axis])
+        if self.dtype == np.uint8:
+            weight = self.constant(self.random(*shape, dtype=np.uint8), scale=size, zero_point=121)
+        else:
+            scales = size * self.rng.uniform(0.5, 1, shape[axis])
+            data = np.maximum(self.random(*shape, dtype=np.int8), -127)
+            weight = self.constant(data, scale=scales, axis=axis)
+        bias = self.rng.integers(-3000, 3000, shape[axis], np.int32)
+        bias = bias.astype(np.int64) if self.dtype == np.int16 else bias
+        return weight, self.constant(bias, scale=np.float32(x.scale) * np.float32(weight.scale))
+
+
 def _as_array(data):
     """Python's floats become float32, and its integers int32."""
     array = np.asarray(data)
