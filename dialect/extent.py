@@ -78,6 +78,10 @@ class Symbol(Factor):
     def at(self, values: Mapping[Symbol, Any]) -> Any:
         return values[self]
 
+    def __reduce__(self) -> tuple[type[Symbol], tuple[str, int, int, int]]:
+        """`symbols` holds the symbol itself, which pickle could not hash before it is whole."""
+        return type(self), (self.text, self.low, self.high, self.typical)
+
 
 class Derived(Factor):
     """The `floordiv`, `min` or `max` of two sizes."""

@@ -246,6 +246,12 @@ def host_arch() -> Arch | None:
     return None
 
 
+def newest_chip_within(capability: int) -> str | None:
+    """The best CUDA target that a GPU of this compute capability can run."""
+    older = [sm for sm in _PTX_OF_SM if sm <= capability]
+    return f"cuda:sm_{max(older)}" if older else None
+
+
 @cache
 def _resolve(name: str) -> Target:
     if name in ("host", "native"):

@@ -184,7 +184,7 @@ class Calls:
             case (name,) if name == EXTENT_OP and (bits := _BITS.get(str(operation.result.type))):
                 size = self._given(extent_of(operation))
                 fits = max(-least(size), capacity(size)) < 2 ** (bits - 1)
-                require(fits, f"has a size that does not fit {bits} bits")
+                require(fits, f"has a size that does not fit {bits} bits: {described(size)}")
                 self._known[operation.result] = size
             case ("llvm.alloca", int() | Extent() as size) if (
                 str(attributes["elem_type"]) == "i8" and size >= 0

@@ -44,7 +44,7 @@ class MemoryPlan:
         offsets = {buffer: given.get(buffer, 0) for buffer in spans}
         lives = _lives(spans, alignment)
         blocks = (
-            Block(e.buffer.name, offsets[e.buffer], e.size, e.first, e.last)
+            Block(e.buffer.name, capacity(offsets[e.buffer]), capacity(e.size), e.first, e.last)
             for e in lives
             if e.size
         )

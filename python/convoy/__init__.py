@@ -16,16 +16,30 @@ if TYPE_CHECKING:
     from convoy.passes.frames.options import Detections, Frame
     from convoy.pipeline import Pipeline
     from convoy.run.model import Model, load
+    from convoy.session.session import InferenceSession
+    from convoy.session.settings import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        SessionOptions,
+        get_available_providers,
+        get_device,
+    )
     from convoy.tuning.tuner import tune
 
 __all__ = [
     "ConvoyError",
     "Detections",
+    "ExecutionMode",
     "Frame",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "Model",
     "Pipeline",
+    "SessionOptions",
     "backend",
     "compile",
+    "get_available_providers",
+    "get_device",
     "load",
     "tune",
 ]
@@ -35,6 +49,12 @@ _HOMES = {
     "compile": "api",
     "Detections": "passes.frames.options",
     "Frame": "passes.frames.options",
+    "InferenceSession": "session.session",
+    "ExecutionMode": "session.settings",
+    "GraphOptimizationLevel": "session.settings",
+    "SessionOptions": "session.settings",
+    "get_available_providers": "session.settings",
+    "get_device": "session.settings",
     "load": "run.model",
     "Model": "run.model",
     "Pipeline": "pipeline",

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,104 +10,45 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-import convoy
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.types import Array
-from convoy.importers.onnx import import_onnx
-from convoy.importers.onnx.node import NeedsConstant
+from convoy.importers.cut import Cut
+from convoy.importers.onnx.cutting import cut_model
+from convoy.importers.onnx.loading import initializers_of
+from convoy.session.plans import Planner
+from convoy.session.session import InferenceSession
 
 Inputs = Mapping[str, Any] | Sequence[Any] | Array
-
-_MAX_VARIANTS = 8
 
 
 def specialize(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> onnx.ModelProto:
     """Make constants of those inputs whose contents decide a shape."""
-    inputs = dict(inputs)
-    while True:
-        try:
-            import_onnx(model, input_shapes={name: each.shape for name, each in inputs.items()})
-        except ConvoyError as error:
-            cause = error.__cause__
-            if not isinstance(cause, NeedsConstant) or cause.name not in inputs:
-                raise
-            model, general = onnx.ModelProto(), model
-            model.CopyFrom(general)
-            fixed = numpy_helper.from_array(inputs.pop(cause.name), cause.name)
-            model.graph.initializer.append(fixed)
-        else:
-            return model
+    arrays = {name: np.asarray(each) for name, each in inputs.items()}
+    plan, _ = Planner(model.SerializeToString()).exact(arrays)
+    return cut_model(model, Cut.of(plan.constants, None))
 
 
 def input_names(model: onnx.ModelProto) -> list[str]:
-    constants = {each.name for each in model.graph.initializer}
+    constants = initializers_of(model.graph)
     return [each.name for each in model.graph.input if each.name not in constants]
 
 
-@dataclass(frozen=True, eq=False)
-class _Variant:
-    """The model as compiled for some shapes, and for the contents of its shape-like inputs."""
-
-    model: convoy.Model
-    shapes: Mapping[str, tuple[int, ...]]
-    fixed: Mapping[str, Array]
-
-    def fits(self, arrays: Mapping[str, Array]) -> bool:
-        return all(arrays[name].shape == shape for name, shape in self.shapes.items()) and all(
-            np.array_equal(arrays[name], contents) for name, contents in self.fixed.items()
-        )
-
-
 class PreparedModel(base.BackendRep):
-    """Compiles at the first call, and again for a new shape or shape-like input.
-
-    It keeps the variants that it used last. Several threads may run it at once.
-    """
+    """A `convoy.InferenceSession` that also takes its inputs in order."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._source = model
-        self._options = options
-        self._variants: tuple[_Variant, ...] = ()
-        self._reordering, self._compiling = threading.Lock(), threading.Lock()
+        self._session = InferenceSession(model.SerializeToString(), **options)
+        self._inputs = input_names(model)
+        self._outputs = base.namedtupledict("Outputs", [each.name for each in model.graph.output])
 
     def run(self, inputs: Inputs, **kwargs: Any) -> tuple[Any, ...]:
-        arrays = self._by_name(inputs)
-        if (variant := self._find(arrays)) is None:
-            with self._compiling:
-                variant = self._find(arrays) or self._keep(self._compile(arrays))
-        results = variant.model.run({name: arrays[name] for name in variant.shapes})
-        names = [each.name for each in self._source.graph.output]
-        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
-
-    def _by_name(self, inputs: Inputs) -> dict[str, Array]:
-        names = input_names(self._source)
         if not isinstance(inputs, Mapping):
             given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-            if len(given) != len(names):
-                raise ConvoyError(f"the model has {len(names)} inputs, not {len(given)}")
-            inputs = dict(zip(names, given, strict=True))
-        if set(inputs) != set(names):
-            raise ConvoyError(f"the model's inputs are {names}, not {list(inputs)}")
-        for info in self._source.graph.input:
-            if not info.type.HasField("tensor_type"):
-                raise ConvoyError(f"input {info.name!r}: only tensors are supported")
-        return {name: _as_array(inputs[name]) for name in names}
-
-    def _find(self, arrays: Mapping[str, Array]) -> _Variant | None:
-        return next((self._keep(each) for each in self._variants if each.fits(arrays)), None)
-
-    def _keep(self, variant: _Variant) -> _Variant:
-        with self._reordering:
-            others = (each for each in self._variants if each is not variant)
-            self._variants = (variant, *others)[:_MAX_VARIANTS]
-        return variant
-
-    def _compile(self, arrays: Mapping[str, Array]) -> _Variant:
-        special = specialize(self._source, arrays)
-        shapes = {name: arrays[name].shape for name in input_names(special)}
-        model = convoy.compile(special, **{**self._options, "input_shapes": shapes})
-        fixed = {name: each.copy() for name, each in arrays.items() if name not in shapes}
-        return _Variant(model, shapes, fixed)
+            if len(given) != len(self._inputs):
+                raise ConvoyError(f"the model has {len(self._inputs)} inputs, not {len(given)}")
+            inputs = dict(zip(self._inputs, given, strict=True))
+        feed = {name: _as_array(each) for name, each in inputs.items()}
+        return self._outputs(*self._session.run(None, feed))
 
 
 def _as_array(data: object) -> Array:

@@ -37,21 +37,21 @@ class CacheSlot:
         self._started = time.time_ns()
         self._files: dict[Path, os.stat_result] = {}
         self._folder = Path()
-        self._key = None
+        self.key = None
         self.report: QuantizationReport | None = None
         """It is fetched and stored with the library."""
         if not _runs_user_code(options):
             # The compile itself says better what is wrong with a source that cannot be read.
             with suppress(Exception):
-                self._key = self._make_key(source, options)
+                self.key = self._make_key(source, options)
 
     def parts(self, options: Options) -> PartStore | None:
-        return None if self._key is None else PartStore(options)
+        return None if self.key is None else PartStore(options)
 
     def fetch(self) -> Library | None:
-        if self._key is None:
+        if self.key is None:
             return None
-        with suppress(ConvoyError, *cache.READ_ERRORS), cache.open_entry(self._key) as entry:
+        with suppress(ConvoyError, *cache.READ_ERRORS), cache.open_entry(self.key) as entry:
             for name, digest in json.loads(entry.read("sources.json")).items():
                 if cache.file_digest(self._folder / name) != digest:
                     return None
@@ -66,14 +66,14 @@ class CacheSlot:
         return None
 
     def store(self, library: Library, source_files: Iterable[Path]) -> None:
-        if self._key is None:
+        if self.key is None:
             return
         with suppress(ConvoyError, OSError):
             others = {path.absolute() for path in source_files} - set(self._files)
             digests = {self._name_of(path): cache.file_digest(path) for path in others}
             if any(map(self._has_changed, [*self._files, *others])):
                 return  # It changed during the compile, so its digest may not be of what was read.
-            with cache.new_entry(self._key) as entry:
+            with cache.new_entry(self.key) as entry:
                 entry.writestr("sources.json", json.dumps(digests))
                 if self.report:
                     entry.writestr(_REPORT, self.report.to_json())

@@ -6,10 +6,12 @@ number of threads get even parts. Neighbours run together, so that few threads l
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from convoy.dialect.extent import capacity, maximum, minimum
 from convoy.lowering.cpu.conv.stage import Shares, Span, Stage, Strips
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit import scope
@@ -72,8 +74,11 @@ class Grid:
         return self.images * self._image_units
 
     def pieces(self, kernel: CpuKernel, afresh: Condition) -> Iterator[Piece]:
-        first, end = kernel.unit_range(self.count)
         strips = self.strips
+        # The bounds that follow from the count's formula are far too wide for 32 bits.
+        factors = self.images, self.stage.steps, strips.most, self.shares
+        limit = math.prod(map(capacity, factors))
+        first, end = kernel.unit_range(minimum(maximum(self.count, 0), limit))
         most = strips.most if strips.long_steps else strips.fewest
         kernel.grain = most if strips.are_inner else self.shares
         if strips.stay_together and not strips.are_inner:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.interpreter import Edit, interpret
@@ -51,7 +52,7 @@ def _restored(
 ) -> Array:
     if own is None or layout is None or str(layout) == str(own):
         return array
-    extents = dict(zip(own.letters, shape, strict=True))
+    extents = {letter: n for letter, n in zip(own.letters, shape, strict=True) if not varies(n)}
     return np.ascontiguousarray(Layout.parse(str(layout)).unpack(array, own.letters, extents))
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from convoy.dialect.errors import ConvoyError
+from convoy.dialect.extent import capacity
+from convoy.dialect.fixing import at_shapes, has_varying_inputs
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import Nms
 from convoy.dialect.types import Array, ceil_div, type_of
@@ -52,12 +54,13 @@ class OnnxRuntime(Runtime):
             raise ConvoyError("onnxruntime has no max_detections")
         from convoy.importers.onnx.oracle import run_onnxruntime
 
-        return run_onnxruntime(self.path, inputs, self.cut, optimized=not mode)
+        varies = has_varying_inputs(self.imported)
+        return run_onnxruntime(self.path, inputs, self.cut, optimized=not mode, any_shape=varies)
 
     def tensors(self, inputs: Mapping[str, Array]) -> Iterator[Array]:
         from convoy.importers.onnx.oracle import every_tensor
 
-        with self.imported as graph:
+        with at_shapes(self.imported, {name: e.shape for name, e in inputs.items()}) as graph:
             total = sum(type_of(value).nbytes for op in graph.main.ops() for value in op.results)
         return every_tensor(self.path, inputs, self.cut, ceil_div(total + 1, _TENSOR_BYTES_AT_ONCE))
 
@@ -74,7 +77,7 @@ class LiteRT(Runtime):
         with self.imported as graph:
             is_capped = any(isinstance(op, Nms) and op.max_detections for op in graph.main.ops())
             if is_capped and any(
-                found[p.name].size > p.type.size for p in graph.outputs if p.name in found
+                found[p.name].size > capacity(p.type.size) for p in graph.outputs if p.name in found
             ):
                 raise ConvoyError("LiteRT has no max_detections")
         return found

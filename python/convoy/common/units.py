@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from convoy.dialect.extent import varies
+
 
 def format_bytes(count: int) -> str:
     if count < 1000:
@@ -10,4 +12,4 @@ def format_bytes(count: int) -> str:
 
 
 def format_shape(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+    return "x".join(f"({each})" if varies(each) else str(each) for each in shape) or "scalar"

@@ -15,6 +15,13 @@ from convoy.importers.ranges import Span, Spans, usual_size
 _POWERS_OF_TWO = [2**power for power in range(8)]
 
 
+def succeeds(attempt: Callable[[Spans], object], shapes: Spans) -> bool:
+    with suppress(ConvoyError):
+        attempt(shapes)
+        return True
+    return False
+
+
 def workable(shapes: Spans, attempt: Callable[[Spans], object]) -> Spans | None:
     """Ranges around the typical shapes, for a model that refuses `shapes`, or None if it refuses
     even those. Each dimension in turn is set as free as it can be."""
@@ -37,18 +44,12 @@ def workable(shapes: Spans, attempt: Callable[[Spans], object]) -> Spans | None:
             for name, shape in shapes.items()
         }
 
-    def works(sizes: Mapping[Hashable, range]) -> bool:
-        with suppress(ConvoyError):
-            attempt(shapes_with(sizes))
-            return True
-        return False
-
-    if not wanted or not works(found):
+    if not wanted or not succeeds(attempt, shapes_with(found)):
         return None
     for key, span in wanted.items():
 
         def takes(sizes: range, key: Hashable = key) -> bool:
-            return len(sizes) == 1 or works(found | {key: sizes})
+            return len(sizes) == 1 or succeeds(attempt, shapes_with(found | {key: sizes}))
 
         found[key] = _widest(span.sizes, found[key][0], takes)
     return shapes_with(found)
@@ -79,7 +80,8 @@ def _widest(sizes: range, typical: int, takes: Callable[[range], bool]) -> range
         return any(len(side) > 1 and takes(side) for side in sides)
 
     powers = [each for each in _POWERS_OF_TWO if len(every(each)) > 1]
-    strides = powers[bisect.bisect_left(powers, True, key=takes_neighbours) :][:1] or filter(
+    least = 0 if takes_neighbours(1) else bisect.bisect_left(powers, True, 1, key=takes_neighbours)
+    strides = powers[least : least + 1] or filter(
         takes_neighbours,
         (
             each

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _OUT_OF_MEMORY = 2
 _DEVICE_ORDINAL = 9
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 @functools.cache
@@ -32,6 +33,15 @@ def call(function: str, *arguments: object) -> None:
         raise ConvoyError(MESSAGES[Status.DEVICE_MEMORY])
     if result:
         raise ConvoyError(f"{function} failed with CUDA error {result}")
+
+
+def compute_capability() -> int:
+    """Of the first GPU, as in 86 for 8.6."""
+    device, major, minor = c_int(), c_int(), c_int()
+    call("cuDeviceGet", byref(device), 0)
+    call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, device)
+    call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, device)
+    return 10 * major.value + minor.value
 
 
 def device_of(address: int) -> int:

@@ -40,6 +40,11 @@ class Model:
         return self._library.signature
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The `metadata_props` of an ONNX model, such as the names of its classes."""
+        return dict(self.signature.metadata)
+
+    @property
     def threads(self) -> int:
         return self._chosen_threads or available_cores()
 
@@ -78,6 +83,10 @@ class Model:
 
             library = with_onnx_mlir_abi(library, tag_for(checked), self._chosen_threads)
         library.save(checked)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads the library for itself."""
+        return {k: v for k, v in vars(self).items() if k not in ("_native", "_device_runner")}
 
     def __repr__(self) -> str:
         inputs, outputs = (

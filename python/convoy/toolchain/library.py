@@ -82,6 +82,9 @@ class Library:
         except (ValueError, LookupError, TypeError, struct.error):
             raise ConvoyError("it is damaged") from None
 
+    def __reduce__(self) -> tuple[type[Library], tuple[Pieces, Objects | None]]:
+        return Library, ([(0, bytes(self.contents))], self.objects)
+
     @property
     def path(self) -> str:
         """A name by which this process can open the library, for as long as this object lives."""

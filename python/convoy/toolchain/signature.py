@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -88,6 +88,8 @@ class Signature:
     """The model's own outputs, without the counts."""
     stack_bytes: int | None = field(default=None, kw_only=True)
     """For bare metal, the most stack that a run takes."""
+    metadata: Mapping[str, str] = field(default_factory=dict, kw_only=True, compare=False)
+    """The model's own. A library for bare metal has no room for it."""
 
     @property
     def is_bare_metal(self) -> bool:
@@ -158,6 +160,7 @@ class Signature:
                 "features": self.features,
                 "arena_bytes": self.arena_bytes,
                 **({"stack_bytes": self.stack_bytes} if self.is_bare_metal else {}),
+                **({"metadata": self.metadata} if self.metadata and not self.is_bare_metal else {}),
                 "inputs": [_describe(tensor) for tensor in self.inputs],
                 "outputs": [_describe(tensor) for tensor in self.outputs] + counts,
             }
@@ -178,6 +181,7 @@ class Signature:
                 features=tuple(fields["features"]),
                 arena_bytes=int(fields["arena_bytes"]),
                 stack_bytes=int(fields["stack_bytes"]) if "stack_bytes" in fields else None,
+                metadata=dict(fields.get("metadata", {})),
                 inputs=tuple(_tensor(entry) for entry in fields["inputs"]),
                 outputs=tuple(_tensor(e) for e in fields["outputs"] if "count_of" not in e),
             )

@@ -15,6 +15,8 @@ from support.onnx_models import assert_close, run_onnxruntime
 def test_the_public_names():
     names = {"ConvoyError", "Model", "Pipeline", "backend", "compile", "load", "tune"}
     names |= {"Detections", "Frame"}
+    names |= {"InferenceSession", "SessionOptions", "GraphOptimizationLevel", "ExecutionMode"}
+    names |= {"get_available_providers", "get_device"}
     assert set(convoy.__all__) == names
     assert all(getattr(convoy, name) for name in convoy.__all__)
     assert not hasattr(convoy, "missing")

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-import convoy
-from convoy import ConvoyError, backend
+from convoy import ConvoyError, api, backend
 from support import onnx_node_tests as node_tests
 from support.onnx_models import Net, run_interpreted
 
@@ -89,14 +88,14 @@ def test_threads_share_a_prepared_model_whatever_their_shapes(monkeypatch):
     net, compiles = Net(), []
     model = net.model(net.Relu(net.input("x", (1, 8), declared=(1, "n"))))
 
-    def counted(*arguments, compile=convoy.compile, **options):
-        compiles.append(options["input_shapes"])
-        return compile(*arguments, **options)
+    def counted(source, options, compile=api.compile_model):
+        compiles.append(options.input_shapes)
+        return compile(source, options)
 
-    monkeypatch.setattr(convoy, "compile", counted)
+    monkeypatch.setattr(api, "compile_model", counted)
     prepared = backend.prepare(model, threads=1)
     arrays = [np.full((1, 8 + number % 3), number, np.float32) for number in range(60)]
     with ThreadPoolExecutor(4) as pool:
         for array, (found,) in zip(arrays, pool.map(prepared.run, arrays), strict=True):
             np.testing.assert_array_equal(found, array)
-    assert len(compiles) == 3
+    assert len(compiles) == 1

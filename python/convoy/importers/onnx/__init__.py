@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 import onnx
@@ -9,6 +10,7 @@ import onnx
 from convoy.dialect.graph import Graph
 from convoy.importers.cut import WHOLE, Cut
 from convoy.importers.onnx.cutting import cut_model, fixed_extents
+from convoy.importers.onnx.description import metadata_of
 from convoy.importers.onnx.importer import Importer
 from convoy.importers.onnx.loading import TensorReader, initializers_of, load_model, text
 from convoy.importers.ranges import Spans
@@ -28,6 +30,8 @@ def import_onnx(
     model = source if isinstance(source, onnx.ModelProto) else load_model(source)
     reader = TensorReader(path)
     graph = Importer(cut_model(model, cut), reader, max_detections).run(input_shapes or {})
+    if metadata := metadata_of(model):
+        graph.record(metadata=json.dumps(metadata))
     graph.source_files = [path, *reader.files] if path else []
     return graph
 

@@ -19,11 +19,17 @@ from convoy.importers.onnx.loading import PACKED, TensorReader, load_model
 
 
 def run_onnxruntime(
-    path: Path, inputs: Mapping[str, Array], cut: Cut = WHOLE, *, optimized: bool = True
+    path: Path,
+    inputs: Mapping[str, Array],
+    cut: Cut = WHOLE,
+    *,
+    optimized: bool = True,
+    any_shape: bool = False,
 ) -> dict[str, Array]:
-    """The model's outputs by name."""
+    """The model's outputs by name. With `any_shape`, even fixed dimensions take other sizes."""
     with _refusing():
-        return _run(_edited(path, cut).SerializeToString() if cut else str(path), inputs, optimized)
+        source = _edited(path, cut).SerializeToString() if cut or any_shape else str(path)
+        return _run(source, inputs, optimized)
 
 
 def every_tensor(path: Path, inputs: Mapping[str, Array], cut: Cut, runs: int) -> Iterator[Array]:
@@ -44,6 +50,10 @@ def _edited(path: Path, cut: Cut) -> onnx.ModelProto:
         for tensor in filter(uses_external_data, model.graph.initializer):
             if tensor.data_type not in PACKED:
                 tensor.CopyFrom(onnx.numpy_helper.from_array(reader.read(tensor), tensor.name))
+    del model.graph.value_info[:]  # A range may have set free a size that the model fixes.
+    for port in (*model.graph.input, *model.graph.output):
+        for dim in port.type.tensor_type.shape.dim:
+            dim.Clear()
     load_external_data_for_model(model, str(path.parent))
     return model
 

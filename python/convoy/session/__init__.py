@@ -1,0 +1,1 @@
+"""onnxruntime's Python interface, on libraries that are compiled as requests arrive."""

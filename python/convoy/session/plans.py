@@ -1,0 +1,194 @@
+"""Which shapes to compile a model for, given one request."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convoy.dialect.errors import ConvoyError, require
+from convoy.dialect.extent import capacity
+from convoy.importers import import_spans
+from convoy.importers.description import NodeArg
+from convoy.importers.narrowing import succeeds, workable
+from convoy.importers.ranges import Span, Spans, is_within
+
+if TYPE_CHECKING:
+    from convoy.dialect.types import Array
+
+_MAX_TENSOR_BYTES = 2**30
+# How far a side and a batch may grow. The first pair that keeps within the limit is taken.
+_GROWTHS = ((16, 32), (8, 16), (4, 8), (4, 4), (4, 2), (3, 2), (2, 2), (2, 1), (1, 1))
+_SHRINKAGE = 16
+_LEAST_SPREAD = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What one library is for. The fields are keywords of `convoy.compile`."""
+
+    input_shapes: Mapping[str, Sequence[int | range]]
+    typical_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """The inputs whose contents decide a shape."""
+
+    @staticmethod
+    def only_for(arrays: Mapping[str, Array], pinned: Iterable[str]) -> Plan:
+        constants = {name: arrays[name].copy() for name in pinned}
+        shapes = {name: each.shape for name, each in arrays.items() if name not in constants}
+        return Plan(shapes, constants=constants)
+
+    def holds(self, arrays: Mapping[str, Array]) -> bool:
+        return all(
+            is_within(arrays[name].shape, shape) for name, shape in self.input_shapes.items()
+        ) and all(np.array_equal(arrays[name], each) for name, each in self.constants.items())
+
+    def to_json(self) -> str:
+        constants = {
+            name: (each.dtype.name, each.shape, each.tolist())
+            for name, each in self.constants.items()
+        }
+        fields = self.input_shapes, self.typical_shapes, constants
+        return json.dumps(fields, default=lambda sizes: (sizes.start, sizes.stop, sizes.step))
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Plan:
+        shapes, typical, constants = json.loads(text)
+        return Plan(
+            {n: [range(*e) if isinstance(e, list) else e for e in s] for n, s in shapes.items()},
+            typical,
+            {n: np.array(data, dtype).reshape(s) for n, (dtype, s, data) in constants.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Planner:
+    """It finds out what a model can take by importing it, which is quick beside a compile."""
+
+    source: Path | bytes
+    inputs: Sequence[NodeArg] = ()
+    max_detections: int | None = None
+
+    def exact(self, arrays: Mapping[str, Array]) -> tuple[Plan, int]:
+        """The plan for this request alone, and the bytes of its largest tensor."""
+        from convoy.importers.onnx.node import NeedsConstant
+
+        pinned: list[str] = []
+        while True:
+            plan = Plan.only_for(arrays, pinned)
+            try:
+                shapes = {name: arrays[name].shape for name in plan.input_shapes}
+                return plan, self._largest_tensor(shapes, plan.constants)
+            except ConvoyError as error:
+                cause = error.__cause__
+                if not isinstance(cause, NeedsConstant) or cause.name not in plan.input_shapes:
+                    raise
+                pinned.append(str(cause.name))
+
+    def choices(self, arrays: Mapping[str, Array], earlier: Sequence[Plan]) -> list[Plan]:
+        """Generous ranges that take in the earlier ones, if any size can vary; then none."""
+        exact, largest = self.exact(arrays)
+        typical = {name: arrays[name].shape for name in exact.input_shapes}
+
+        def attempt(shapes: Spans) -> None:
+            limit = max(_MAX_TENSOR_BYTES, 4 * largest)
+            require(self._largest_tensor(shapes, exact.constants) <= limit, "it is too large")
+
+        if (wanted := self._generous(typical, largest, earlier)) == {
+            n: [*s] for n, s in typical.items()
+        }:
+            return [exact]
+        found = wanted if succeeds(attempt, wanted) else workable(wanted, attempt) or {}
+        ranges = {
+            name: [_sizes(each, is_first=not earlier) for each in shape]
+            for name, shape in found.items()
+        }
+        varies = any(isinstance(each, range) for shape in ranges.values() for each in shape)
+        return [Plan(ranges, typical, exact.constants), exact] if varies else [exact]
+
+    def _generous(
+        self, shapes: Mapping[str, Sequence[int]], largest: int, earlier: Sequence[Plan]
+    ) -> Spans:
+        seen: dict[tuple[str, int], list[int | range]] = defaultdict(list)
+        for name, shape in (pair for plan in earlier for pair in plan.input_shapes.items()):
+            for axis, sizes in enumerate(shape):
+                seen[name, axis].append(sizes)
+        names = {
+            (port.name, axis): said
+            for port in self.inputs
+            if port.name in shapes
+            for axis, said in enumerate(port.shape or [None] * len(shapes[port.name]))
+            if not isinstance(said, int) and shapes[port.name][axis]
+            if not _is_known_to_be_fixed(seen[port.name, axis])
+        }
+        sides = max(
+            (sum(not _is_batch(a, s) for n, a in names if n == name) for name, s in shapes.items()),
+            default=0,
+        )
+        has_batch = any(_is_batch(axis, shapes[name]) for name, axis in names)
+        fitting = (
+            g for g in _GROWTHS if largest * g[0] ** sides * g[1] ** has_batch <= _MAX_TENSOR_BYTES
+        )
+        side, batch = next(fitting, (2, 1))
+
+        def span(name: str, axis: int, size: int) -> int | Span:
+            is_batch, said = _is_batch(axis, shapes[name]), names[name, axis]
+            ends = [1, size * batch] if is_batch else [math.ceil(size / _SHRINKAGE), size * side]
+            ends += [e[end] for e in seen[name, axis] if isinstance(e, range) for end in (0, -1)]
+            sizes = range(min(ends), min(max(ends), 2**31 - 1) + 1)
+            return Span(sizes, size, None if said == "?" else said) if len(sizes) > 1 else size
+
+        return _alike_by_label(
+            {
+                name: [
+                    span(name, a, size) if (name, a) in names else size
+                    for a, size in enumerate(shape)
+                ]
+                for name, shape in shapes.items()
+            }
+        )
+
+    def _largest_tensor(self, shapes: Spans, constants: Mapping[str, Any]) -> int:
+        from convoy.dialect.types import type_of
+        from convoy.importers.cut import Cut
+
+        with import_spans(
+            self.source, shapes, self.max_detections, Cut.of(constants, None)
+        ) as graph:
+            values = graph.main.dependents(port.value for port in graph.inputs)
+            return max((capacity(type_of(each).nbytes) for each in values), default=0)
+
+
+def _sizes(size: int | Span, *, is_first: bool) -> int | range:
+    """A size that the model holds close, as a text line's height, is likely never to change."""
+    if not isinstance(size, Span):
+        return size
+    is_close = size.sizes[-1] < _LEAST_SPREAD * size.sizes[0] and size.sizes[0] > 1
+    return size.typical if size.typical and is_close and is_first else size.sizes
+
+
+def _is_batch(axis: int, shape: Sequence[int]) -> bool:
+    return axis == 0 and len(shape) > 1
+
+
+def _is_known_to_be_fixed(earlier: Sequence[int | range]) -> bool:
+    """Two libraries had to be made for one size each, so the search would fail again."""
+    return len(set(earlier) - {0}) > 1 and not any(isinstance(each, range) for each in earlier)
+
+
+def _alike_by_label(shapes: Spans) -> Spans:
+    """Dimensions of one name and one size get the range of the first, and so stay one."""
+    first: dict[object, Span] = {}
+    return {
+        name: [
+            first.setdefault((e.label, e.typical), e) if isinstance(e, Span) and e.label else e
+            for e in shape
+        ]
+        for name, shape in shapes.items()
+    }
