@@ -60,24 +60,15 @@ class Racer:
             for output, verdict in report.verdicts.items():
                 if not verdict.agrees:
                     self._note(f"{name}: Convoy's output {output} is WRONG: {verdict.detail}")
-            times = self._time(self._contestants(name, path, model, inputs), model.threads)
+            times = self.time(self._contestants(name, path, model, inputs), model.threads)
             sizes = signature.arena_bytes, library_bytes
             yield Race(name, model.threads, times, report.passed, flops, *sizes, *cost)
 
     def _compile(self, path: Path, library: Path) -> tuple[float | None, int | None]:
-        """The seconds and the peak memory of the command, from an empty cache."""
         if not self.cold:
             convoy.compile(path, precision=self.precision).save(library)
             return None, None
-        command = [sys.executable, "-m", "convoy.tools", "compile", str(path), "-o", str(library)]
-        command += ["--precision", self.precision]
-        environment = os.environ | {"CONVOY_CACHE_DIR": str(library.parent / "cache")}
-        meter = [sys.executable, command_cost.__file__]
-        result = subprocess.run(meter + command, env=environment, capture_output=True, text=True)
-        if result.returncode:
-            raise convoy.ConvoyError(result.stderr.strip())
-        seconds, peak_bytes = result.stdout.split()
-        return float(seconds), int(peak_bytes)
+        return cold_compile(path, library, "--precision", self.precision)
 
     def _contestants(
         self, name: str, path: Path, model: convoy.Model, inputs: Inputs
@@ -87,7 +78,7 @@ class Racer:
         for peer in (each for each in self.peers if PEERS[each].suffix == path.suffix):
             try:
                 run = self._prepare(PEERS[peer], path, inputs, model.threads)
-                distance = _distance(run(), ours)
+                distance = distance_between(run(), ours)
             except Exception as error:  # Each peer refuses a model in its own way.
                 reason = str(error).strip().partition("\n")[0][:150]
                 self._note(f"{name}: {peer} is skipped: {reason}")
@@ -111,7 +102,7 @@ class Racer:
         errors = (f"{runtime} {_error(run(), exact):.1e}" for runtime, run in runs.items())
         self._note(f"{name}: error against float32: {', '.join(errors)}")
 
-    def _time(self, runs: Mapping[str, Run], threads: int) -> dict[str, float]:
+    def time(self, runs: Mapping[str, Run], threads: int) -> dict[str, float]:
         """Turns alternate, so that a change of the machine's load or clock hits all alike."""
         medians: dict[str, list[float]] = {name: [] for name in runs}
         for _ in range(self.rounds):
@@ -135,6 +126,20 @@ class Racer:
             self.notes.append(text)
 
 
+def cold_compile(path: Path, library: Path, *flags: str) -> tuple[float, int]:
+    """The seconds and the peak memory of the command, from an empty cache."""
+    command = [sys.executable, "-m", "convoy.tools", "compile", str(path), "-o", str(library)]
+    environment = os.environ | {"CONVOY_CACHE_DIR": str(library.with_suffix(".cache"))}
+    meter = [sys.executable, command_cost.__file__]
+    result = subprocess.run(
+        [*meter, *command, *flags], env=environment, capture_output=True, text=True
+    )
+    if result.returncode:
+        raise convoy.ConvoyError(result.stderr.strip())
+    seconds, peak_bytes = result.stdout.split()
+    return float(seconds), int(peak_bytes)
+
+
 def _error(found: Sequence[Array], exact: Sequence[Array]) -> float:
     """The norm of the error over that of the outputs. NaN if a detector finds other boxes."""
     if [each.size for each in found] != [each.size for each in exact]:
@@ -143,7 +148,7 @@ def _error(found: Sequence[Array], exact: Sequence[Array]) -> float:
     return float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1))
 
 
-def _distance(theirs: Sequence[Array], ours: Sequence[Array]) -> float:
+def distance_between(theirs: Sequence[Array], ours: Sequence[Array]) -> float:
     """A rough check that a peer runs the same model. Sorting forgives rows that swap places."""
     if [each.size for each in theirs] != [each.size for each in ours]:
         return np.inf

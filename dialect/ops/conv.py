@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convoy.dialect.errors import require
-from convoy.dialect.extent import typical, varies
+from convoy.dialect.extent import Varies, typical, varies
 from convoy.dialect.layout import NCHW, OIHW, Layout
 from convoy.dialect.op import Op, define
 from convoy.dialect.ops.linear import Linear, narrowed, widened
@@ -101,6 +101,8 @@ class Convolution(Linear):
         require(len(self.channels) in (0, 2), "channels must be the input and the output count")
         image = layout.extents(shape_of(self.input))
         kernel = weight_layout.extents(shape_of(self.weight))
+        if varies(image["C"], *kernel.values()):
+            raise Varies("its channels and the shape of its weights cannot vary")
         inputs, outputs = self.channels or (image["C"], kernel["O"])
         require(min(inputs, outputs, self.groups) >= 1, "channels and groups must be positive")
         require(
