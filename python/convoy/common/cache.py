@@ -119,14 +119,13 @@ def _limit_bytes() -> int:
 def _evict() -> None:
     """Drop the entries used longest ago until the rest fit."""
     entries = []
-    for path in directory().iterdir():
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            if _ENTRY_NAME.fullmatch(path.name):
-                entries.append((status.st_mtime, status.st_size, path))
+    with os.scandir(directory()) as found:
+        for each in (each for each in found if _ENTRY_NAME.fullmatch(each.name)):
+            with suppress(FileNotFoundError):
+                entries.append((each.stat().st_mtime, each.stat().st_size, each.path))
     room = _limit_bytes()
     for _, size, path in sorted(entries, reverse=True):
         if size <= room:
             room -= size
         else:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
