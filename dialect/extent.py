@@ -24,6 +24,7 @@ from convoy.dialect.errors import InvalidOp, require
 _MAX_GRID = 2**22  # Points at which a size is tried, to find its exact bounds.
 _MAX_CHOICES = 3
 _MAX_TEXT = 2000
+_MAX_TERMS = 2**13
 
 if TYPE_CHECKING:
     _Integer = int
@@ -172,6 +173,8 @@ class Extent(_Integer):
     def __mul__(self, other: int) -> int:
         if not self._takes(other):
             return NotImplemented
+        count = len(self.terms) * len(terms_of(other))
+        require(count <= _MAX_TERMS, "the arithmetic on sizes is too deep")
         product: Counter[Monomial] = Counter()
         for ours, a in self.terms.items():
             for theirs, b in terms_of(other).items():

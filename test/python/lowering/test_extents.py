@@ -87,3 +87,10 @@ def test_a_type_carries_its_sizes():
 def test_bad_text_is_refused(text):
     with pytest.raises(InvalidOp, match="cannot read the sizes"):
         parse_sizes(text)
+
+
+def test_a_formula_that_would_explode_is_refused():
+    names = "abcdefgh"
+    formula = "*".join([f"({'+'.join(names)})"] * 50)
+    with pytest.raises(InvalidOp, match="too deep"):
+        parse_sizes(f"{formula} | {' '.join(f'{each}=1:9@2' for each in names)}")
