@@ -10,8 +10,7 @@ from convoy.dialect.graph import Graph
 from convoy.dialect.op import Op
 from convoy.dialect.ops import constant, elementwise
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.side_tables import note
-from convoy.dialect.types import BOOL, F32, I32, TensorType, Value
+from convoy.dialect.types import BOOL, I32, TensorType, Value
 from convoy.passes.constants import updated
 from convoy.passes.driver import pattern, rewrite
 from convoy.passes.formula import Formula
@@ -66,7 +65,7 @@ def insert_integers(
             assert isinstance(op, Linear)
             value = either([number], _integer_form(op, layers[number]), op)
         if readers:
-            quantization = layers[readers[0]].reading.quantization
+            quantization = layers[readers[0]].quantization
             value = either(readers, _rounded(value, quantization), value)
         return value
 
@@ -87,12 +86,9 @@ def _rounded(value: Value, quantization: Quantization) -> Value:
 
 def _integer_form(op: Linear, layer: IntegerLayer) -> Value:
     """The result is float. The rounding of the next layer's input joins its epilogue later."""
-    source, (quantization, factors, *_) = op.input, layer.reading
-    if (factors != 1).any():
-        note(op.name, f"its input's channels are equalised, by up to {factors.max():.3g} times")
-        source = elementwise("mul(x0, x1)", source, constant(per_channel(op, factors.astype(F32))))
+    quantization = layer.quantization
     integer = with_grouped_weight(op, layer.weight).with_(
-        input=_stored(source, quantization),
+        input=_stored(op.input, quantization),
         zero_point=quantization.zero_point,
         bias=updated(op.bias, layer.bias) if layer.bias.any() else None,
     )

@@ -7,13 +7,13 @@ of a kernel's epilogue, so nothing is rounded twice. The ops that only move it k
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from convoy.dialect.expr import Arg, call
 from convoy.dialect.function import Function
-from convoy.dialect.op import Op, has_one_user, producer
+from convoy.dialect.op import Op, has_one_user, producer, users
 from convoy.dialect.ops import ArgReduce, Concat, Convolution, Elementwise, Nms, Pad, Reduce, TopK
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.schedule import INT8
@@ -22,7 +22,7 @@ from convoy.passes.constants import known
 from convoy.passes.int8.narrow import only_selects
 from convoy.passes.int8.quantized import BYTES, Quantization, dequantized
 from convoy.passes.padding import fill_of
-from convoy.passes.weights import grouped_weight
+from convoy.passes.weights import channel_axis, grouped_weight
 
 _MOST_TERMS = 2**30 // (255 * 127)  # The bias needs room too.
 
@@ -42,7 +42,8 @@ class Placement:
         self.float_layers = [(op.name, reason) for op, reason in reasons if reason]
         self.origins = functools.cache(self._origins)
 
-    def in_clone(self, function: Function) -> Placement:
+    def again(self, function: Function) -> Placement:
+        """In a clone, or after a rewrite that keeps the layers and their order."""
         return Placement(function, self._precision)
 
     def _why_float(self, op: Linear, precision: str) -> str:
@@ -85,20 +86,38 @@ class Placement:
             sources = () if isinstance(op, Reduce) else op.operands[:1]
         return sources if self._varying.issuperset(sources) else ()
 
-    def scale_groups(self) -> Iterator[tuple[list[int], list[Value]]]:
+    def scale_groups(self) -> list[tuple[list[Linear], list[Value]]]:
         """Layers that must read with one scale, and the tensors that they read from."""
-        groups: list[tuple[list[int], dict[Value, None]]] = []
-        for number, layer in enumerate(self.layers):
-            numbers, origins = [number], dict.fromkeys(self.origins(layer.input))
+        groups: list[tuple[list[Linear], dict[Value, None]]] = []
+        for layer in self.layers:
+            layers, origins = [layer], dict.fromkeys(self.origins(layer.input))
             for group in [each for each in groups if not each[1].keys().isdisjoint(origins)]:
                 groups.remove(group)
-                numbers, origins = group[0] + numbers, group[1] | origins
-            groups.append((numbers, origins))
-        return ((numbers, list(origins)) for numbers, origins in groups)
+                layers, origins = group[0] + layers, group[1] | origins
+            groups.append((layers, origins))
+        return [(layers, list(origins)) for layers, origins in groups]
 
-    def is_sole_reader(self, layer: Linear) -> bool:
-        """Whether nothing but the layer sees its input, which is then free to be rescaled."""
-        return has_one_user(layer.input) and self.origins(layer.input) == (layer.input,)
+    def are_sole_readers(self, layers: Sequence[Linear]) -> bool:
+        """Whether the layers read one tensor, and nothing else sees it or its origin."""
+        value, results = layers[0].input, {each.result for each in layers}
+        if any(
+            each.input != value or channel_axis(each) != channel_axis(layers[0]) for each in layers
+        ):
+            return False
+        if any(user is None or user.result not in results for user in users(value)):
+            return False
+        while len(sources := self._sources(producer(value))) == 1 and has_one_user(sources[0]):
+            (value,) = sources
+        return not sources
+
+    @functools.cached_property
+    def last_layers(self) -> set[Value]:
+        """The results that lead to none of the other layers."""
+        needed = {each.input for each in self.layers}
+        for op in reversed(list(self._function.ops())):
+            if not needed.isdisjoint(op.results):
+                needed.update(op.operands)
+        return {each.result for each in self.layers} - needed
 
     def byte_tensors(self, integer: Collection[int]) -> dict[Value, list[int]]:
         """Those to store only as bytes, each with the integer layers that read from it.
@@ -112,8 +131,8 @@ class Placement:
         kept = self._inputs.union(*map(self.origins, exact))
         readers: dict[Value, list[int]] = {}
         for number in integer:
-            if not self.is_sole_reader(layer := self.layers[number]):
-                for origin in (each for each in self.origins(layer.input) if each not in kept):
+            for origin in self.origins(self.layers[number].input):
+                if origin not in kept and not bytes_behind(origin):
                     readers.setdefault(origin, []).append(number)
         return readers
 

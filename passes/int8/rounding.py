@@ -22,14 +22,13 @@ class Reading(NamedTuple):
     """How a layer reads its input, and what calibration saw there, for each channel."""
 
     quantization: Quantization
-    factors: Array
-    """Equalisation: the input is multiplied by these before it is rounded."""
     mean: Array
     variance: Array
 
 
 class IntegerLayer(NamedTuple):
-    reading: Reading
+    quantization: Quantization
+    """Of its input."""
     weight: Array
     """Bytes, as `grouped_weight` arranges them."""
     bias: Array
@@ -44,19 +43,18 @@ def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
     weight = grouped_weight(op)
     assert weight is not None
     _, groups, inputs, outputs = weight.shape
-    factors, mean, variance = (each.reshape(groups, inputs) for each in reading[1:])
+    mean, variance = reading.mean.reshape(groups, inputs), reading.variance.reshape(groups, inputs)
     given = None if op.bias is None else known(op.bias)
     bias = np.zeros((groups, outputs)) if given is None else given.reshape(groups, -1).astype(F64)
 
     scale = reading.quantization.scale
-    balanced = weight / factors[..., None].astype(F32)
     steps = np.maximum(
-        np.abs(balanced).max((0, 2)) * (scale / LARGEST_WEIGHT), np.abs(bias) / _LARGEST_BIAS
+        np.abs(weight).max((0, 2)) * (scale / LARGEST_WEIGHT), np.abs(bias) / _LARGEST_BIAS
     ).astype(F32)
     steps[steps < np.finfo(F32).tiny] = scale
     unit = (steps / scale)[:, None]
-    integers = _round_windows(balanced / unit)
-    rounded = integers * (unit * factors[..., None]).astype(F32)
+    integers = _round_windows(weight / unit)
+    rounded = integers * unit
 
     # Each result of a transposed convolution sees only some of the taps.
     share = 1 / np.prod(op.strides) if isinstance(op, ConvTranspose) else 1
@@ -66,12 +64,12 @@ def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
 
     expected = bias + through(weight, mean)
     corrected = expected - through(rounded, mean)
-    noise = np.minimum(np.square(scale / factors) / 12, variance)
+    noise = np.minimum(np.square(scale) / 12, variance)
     noise *= bytes_behind(op.input) is None
     error = through(np.square(rounded), noise) + through(np.square(rounded - weight), variance)
     signal = through(np.square(weight), variance) + np.square(expected)
     return IntegerLayer(
-        reading,
+        reading.quantization,
         integers.astype(I8),
         np.rint(corrected / steps).astype(I32).ravel(),
         steps.ravel(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -29,67 +29,75 @@ def watched_tensors(placement: Placement) -> list[Value]:
     return list(dict.fromkeys([*inputs, *origins]))
 
 
-def calibrate(placement: Placement, stream: Stream) -> dict[int, Reading]:
-    """The samples stream twice, since a histogram needs to know its ends."""
+def calibrate(placement: Placement, stream: Stream) -> tuple[dict[Value, Array], list[Reading]]:
+    """The factors to equalise by, and how each layer reads its input after that.
+
+    The samples stream twice, since a histogram needs to know its ends.
+    """
     groups = [_Group(placement, *each) for each in placement.scale_groups()]
     for sample, tensors in stream("measuring ranges"):
         for group in groups:
             group.measure(sample, tensors)
-    histograms = [group.empty_histogram() for group in groups]
+    histograms = {group: group.equalize() for group in groups}
     for _, tensors in stream("choosing scales"):
-        for group, histogram in zip(groups, histograms, strict=True):
+        for group, histogram in histograms.items():
             for array in group.rounded_arrays(tensors):
                 histogram.add(array)
-    pairs = zip(groups, histograms, strict=True)
-    return dict(sorted(each for group, histogram in pairs for each in group.readings(histogram)))
+    factors = {e.result: g.factors for g in groups if g.factors is not None for e in g.layers}
+    readings = dict(each for group in groups for each in group.readings(histograms[group]))
+    return factors, [readings[layer.result] for layer in placement.layers]
 
 
 class _Group:
     """Layers that read with one scale."""
 
-    def __init__(self, placement: Placement, numbers: Sequence[int], origins: Sequence[Value]):
-        self._numbers, self._origins = numbers, origins
-        self._layers = [placement.layers[number] for number in numbers]
-        self._first = self._layers[0]
-        self._may_equalize = placement.is_sole_reader(self._first)
+    def __init__(self, placement: Placement, layers: list[Linear], origins: list[Value]) -> None:
+        self.layers, self._first = layers, layers[0]
+        self.factors: Array | None = None
         self._exact = bytes_behind(origins[0]) if len(origins) == 1 else None
-        self._seen = [Moments() for _ in numbers]
-        self._ends = np.zeros(2)
-        self._factors: Array | None = None
+        is_private = placement.are_sole_readers(layers)
+        self._rounded = [self._first.input] if is_private else origins
+        # What the last layers read stands for rare objects, and no layer magnifies its rounding.
+        is_last = any(each.result in placement.last_layers for each in layers)
+        self._may_equalize = is_private and not (is_last or self._exact)
+        self._seen = [Moments() for _ in layers]
+        self._low, self._high = np.zeros(2)
 
     def measure(self, sample: str, tensors: Tensors) -> None:
-        for array in (tensors[each] for each in self._origins if tensors[each].size):
-            self._ends = np.array(
-                [array.min(initial=self._ends[0]), array.max(initial=self._ends[1])]
-            )
-        if not np.isfinite(self._ends).all():
+        for each in self._rounded:
+            self._low = tensors[each].min(initial=self._low)
+            self._high = tensors[each].max(initial=self._high)
+        if not np.isfinite([self._low, self._high]).all():
             raise self._refusal(f"is not finite for {sample}")
-        for layer, seen in zip(self._layers, self._seen, strict=True):
+        for layer, seen in zip(self.layers, self._seen, strict=True):
             seen.add(_by_channel(layer, tensors))
 
-    def empty_histogram(self) -> Histogram:
-        seen, (low, high) = self._seen[0], self._ends
-        if high - low < _LEAST_RANGE or all(each.is_constant for each in self._seen):
+    def equalize(self) -> Histogram:
+        """Choose the factors, if any. The histogram is empty, and has the ends that result."""
+        if self._high - self._low < _LEAST_RANGE or all(each.is_constant for each in self._seen):
             raise self._refusal("is constant throughout the samples, so they give it no scale")
-        if self._may_equalize and not self._exact:
-            weight = grouped_weight(self._first)
-            assert weight is not None
-            self._factors = equalizing_factors(weight, seen)
-        if self._factors is None:
-            return Histogram(low, high)
-        return Histogram((seen.low * self._factors).min(), (seen.high * self._factors).max())
+        seen = self._seen[0]
+        if self._may_equalize:
+            weights = [each for each in map(grouped_weight, self.layers) if each is not None]
+            self.factors = equalizing_factors(weights, seen)
+        if self.factors is None:
+            return Histogram(self._low, self._high)
+        return Histogram((seen.low * self.factors).min(), (seen.high * self.factors).max())
 
     def rounded_arrays(self, tensors: Tensors) -> list[Array]:
-        if self._factors is None:
-            return [tensors[each] for each in self._origins]
-        return [_by_channel(self._first, tensors) * self._factors[:, None].astype(F32)]
+        if self.factors is None:
+            return [tensors[each] for each in self._rounded]
+        return [_by_channel(self._first, tensors) * self.factors[:, None].astype(F32)]
 
-    def readings(self, histogram: Histogram) -> Iterator[tuple[int, Reading]]:
+    def readings(self, histogram: Histogram) -> Iterator[tuple[Value, Reading]]:
         pixels = min(each.count for each in self._seen)
         quantization = self._exact[1] if self._exact else histogram.best_quantization(pixels)
-        for number, seen in zip(self._numbers, self._seen, strict=True):
-            factors = np.ones(len(seen.mean)) if self._factors is None else self._factors
-            yield number, Reading(quantization, factors, seen.mean, seen.variance)
+        factors = 1 if self.factors is None else self.factors
+        for layer, seen in zip(self.layers, self._seen, strict=True):
+            yield (
+                layer.result,
+                Reading(quantization, seen.mean * factors, seen.variance * factors**2),
+            )
 
     def _refusal(self, cause: str) -> ConvoyError:
         return ConvoyError(

@@ -15,9 +15,10 @@ from convoy.dialect.schedule import INT8, Schedule
 from convoy.dialect.side_tables import note
 from convoy.dialect.types import F32, Array, Value, dtype_of
 from convoy.passes.driver import pattern, rewrite
+from convoy.passes.int8.equalize import equalize
 from convoy.passes.int8.insertion import insert_integers
 from convoy.passes.int8.placement import Placement, is_pinned
-from convoy.passes.int8.rounding import IntegerLayer, round_layer
+from convoy.passes.int8.rounding import Reading, round_layer
 from convoy.quantizer.calibration import Tensors, calibrate, watched_tensors
 from convoy.quantizer.data import Calibration
 from convoy.quantizer.judging import judged_tensors
@@ -37,7 +38,10 @@ def quantize_graph(
     if not data.for_all_layers and not any(map(is_pinned, layers)):
         raise ConvoyError("calibration is for precision int8, of the model or of some layers")
 
-    rounded, expected = _calibrated(graph, placement, samples)
+    factors, readings, expected = _calibrated(graph, placement, samples)
+    equalize(graph, factors)
+    placement = placement.again(graph.main)
+    rounded = dict(enumerate(map(round_layer, placement.layers, readings)))
     mixer = Mixer(graph, placement, rounded, samples, expected)
     harmful, errors = mixer.settle(max_error)
     reports = [
@@ -58,11 +62,11 @@ def quantize_graph(
 
 def _calibrated(
     graph: Graph, placement: Placement, samples: Samples
-) -> tuple[Mapping[int, IntegerLayer], list[list[Array]]]:
-    """Each layer in integers, and what the float model gives for the judged samples."""
+) -> tuple[Mapping[Value, Array], list[Reading], list[list[Array]]]:
+    """What `calibrate` finds, and what the float model gives for the judged samples."""
     with graph.clone() as copy:
         judged = [each.value for each in judged_tensors(copy.main)]
-        expose(copy, [*watched_tensors(placement.in_clone(copy.main)), *judged])
+        expose(copy, [*watched_tensors(placement.again(copy.main)), *judged])
     probe, watched = Trial(copy), watched_tensors(placement)
 
     def stream(stage: str) -> Iterator[tuple[str, Tensors]]:
@@ -70,14 +74,13 @@ def _calibrated(
         for feed, sample in zip(feeds, samples.calibrating, strict=True):
             yield sample.name, dict(zip(watched, probe.run(feed), strict=False))
 
-    readings = calibrate(placement, stream)
-    layers = {number: round_layer(placement.layers[number], e) for number, e in readings.items()}
+    factors, readings = calibrate(placement, stream)
     feeds = samples.feeds(samples.judged, "running the float model")
     expected = [probe.run(feed)[len(watched) :] for feed in feeds]
     for sample, arrays in zip(samples.judged, expected, strict=True):
         if any(np.isnan(each).any() for each in arrays):
             raise ConvoyError(f"calibration: the model's outputs are not finite for {sample.name}")
-    return layers, expected
+    return factors, readings, expected
 
 
 def _why_left(harm: float | None) -> str:

@@ -84,7 +84,7 @@ class Mixer:
 
     def _trial(self, integer: Collection[int], *, switched: bool = False) -> Trial:
         with self._graph.clone() as copy:
-            placement = self._placement.in_clone(copy.main)
+            placement = self._placement.again(copy.main)
             judged = [each.value for each in judged_tensors(copy.main)]
             layers = {number: self._layers[number] for number in sorted(integer)}
             expose(copy, judged)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _BOUND_HITS = 8  # An end that is reached so often is a bound, such as ReLU6's, 
 # At a strength of 1 every channel would fill the range, and any new picture would be clipped.
 _STRENGTHS = (0.25, 0.5, 0.75)
 _WIDEST_RATIO = 32
-_WORTHWHILE = 0.5  # Of the error. Equalising costs a multiply, and risks clipping.
+_WORTHWHILE = 0.5  # Of the error. Equalising risks clipping, and may cost a multiply.
 
 
 def _doubt(pixels: int) -> float:
@@ -95,14 +96,14 @@ class Histogram:
         return float(self._counts @ (clipped + rounded))
 
 
-def equalizing_factors(weight: Array, seen: Moments) -> Array | None:
-    """What to multiply each input channel by, and to divide its weights by, if that pays.
+def equalizing_factors(weights: Sequence[Array], seen: Moments) -> Array | None:
+    """What to multiply each channel by, and to divide its readers' weights by, if that pays.
 
     Narrow channels then get more of the input's steps, and the others fewer of the weights'. That
     is a trade, except in a depthwise layer, whose weights have a scale for each channel anyway.
     """
-    taps, groups, inputs, _ = weight.shape
-    largest, energy = np.abs(weight).max(0), np.square(weight, dtype=F64).sum((0, 3)).ravel()
+    energy = sum(np.square(each, dtype=F64).sum((0, 3)).ravel() for each in weights)
+    peaks = [(len(each), np.abs(each).max(0)) for each in weights]
     reach = np.maximum(seen.high, -seen.low)
     # A channel that looks narrow may only not have been woken yet.
     widest = min(1 / _doubt(seen.count), _WIDEST_RATIO)
@@ -110,10 +111,12 @@ def equalizing_factors(weight: Array, seen: Moments) -> Array | None:
 
     def error(factors: Array) -> float:
         span = (seen.high * factors).max(initial=0) - (seen.low * factors).min(initial=0)
-        of_inputs = (span / _STEPS) ** 2 * (energy / factors**2).sum()
-        steps = (largest / factors.reshape(groups, inputs, 1)).max(1) / LARGEST_WEIGHT
-        power = (seen.variance * factors**2).reshape(groups, inputs).sum(1)
-        return float(of_inputs + taps * np.square(steps).sum(1) @ power)
+        total = (span / _STEPS) ** 2 * (energy / factors**2).sum()
+        for taps, peak in peaks:
+            steps = (peak / factors.reshape(*peak.shape[:2], 1)).max(1) / LARGEST_WEIGHT
+            power = (seen.variance * factors**2).reshape(len(peak), -1).sum(1)
+            total += taps * np.square(steps).sum(1) @ power
+        return float(total)
 
     best: Array = min((ratios**strength for strength in _STRENGTHS), key=error)
     return best if error(best) < error(np.ones_like(best)) * _WORTHWHILE else None

@@ -48,7 +48,7 @@ def test_few_pixels_leave_room_but_not_past_a_bound():
 def rounded_layer(weight, bias, mean):
     net = Net()
     model = net.model(net.Conv(net.input("x", (1, len(mean), 3, 3)), weight, bias))
-    reading = Reading(Quantization(U8, np.float32(0.01), 0), np.ones(len(mean)), mean, mean**2)
+    reading = Reading(Quantization(U8, np.float32(0.01), 0), mean, mean**2)
     with import_model(model) as graph:
         return round_layer(ops_of(graph, Conv)[0], reading)
 

@@ -11,7 +11,8 @@ from convoy.devices import open_device
 from convoy.dialect.ops import Concat, Elementwise, Pool
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.types import F32, U8, dtype_of
-from convoy.importers import storage
+from convoy.importers import import_model, storage
+from convoy.passes.int8.equalize import equalize
 from convoy.quantizer import calibration
 from support.calibrated import (
     FloatNet,
@@ -146,19 +147,35 @@ def test_a_limit_that_no_layer_meets_leaves_the_float_model():
     assert error_of(graph, residual_classifier(), pictures(1)[0]) < 1e-5
 
 
-def test_equalising_saves_a_depthwise_layer_with_uneven_channels(monkeypatch):
-    net, gains, shape = FloatNet(), np.geomspace(1, 100, 8), (1, 3, 160, 160)
-    x = net.silu(net.conv(net.input("x", shape), 3, 8, 1, gains=gains))
-    model = net.model(net.conv(x, 1, 8, gains=1 / gains, group=8, name="depthwise"))
+def uneven_channels(activation, size):
+    net, gains = FloatNet(), np.geomspace(1, 100, 8)
+    x = net.conv(net.input("x", (1, 3, size, size)), 3, 8, 1, gains=gains, name="first")
+    x = net.MaxPool(activation(net, x), kernel_shape=[2, 2])
+    branches = [net.conv(x, 1, 8, gains=1 / gains, group=8, name=name) for name in "ab"]
+    return net.model(net.conv(net.Add(*branches), 8, 4, 1))
 
+
+def test_equalising_saves_depthwise_layers_with_uneven_channels(monkeypatch):
     def measured():
-        graph, report = quantized(model, pictures(16, shape), max_error=1)
-        assert "depthwise" in integer_layers(graph)
+        samples = pictures(16, (1, 3, 160, 160))
+        graph, report = quantized(uneven_channels(FloatNet.silu, 160), samples, max_error=1)
+        assert integer_layers(graph) >= {"a", "b"}
         return max(report.errors.values())
 
     equalized = measured()
-    monkeypatch.setattr(calibration, "equalizing_factors", lambda weight, seen: None)
+    monkeypatch.setattr(calibration, "equalizing_factors", lambda weights, seen: None)
     assert equalized < measured() / 2.5
+
+
+def test_equalising_keeps_the_results_and_after_a_relu_needs_no_op():
+    model = uneven_channels(lambda net, x: net.Relu(x), 8)
+    with import_model(model) as graph:
+        before = len(ops_of(graph, Elementwise))
+        _, *readers, _ = ops_of(graph, Linear)
+        equalize(graph, {each.result: np.geomspace(30, 1, 8) for each in readers})
+        assert len(ops_of(graph, Elementwise)) == before
+        assert "equalised, by up to 30 times" in str(graph.tables.notes)
+    assert error_of(graph, model, pictures(1, (1, 3, 8, 8))[0]) < 1e-6
 
 
 def test_groups_transposed_convolutions_and_samples_in_the_io_layout():
