@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from convoy.tools.terminal import SUCCESS, print_quantization, printable, progre
 
 # A compile leaves little garbage, and Python's default looks for it after every 700.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # As in glibc's malloc.h.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         return SUCCESS
     target = options.resolved_target
     require_savable(check_output_path(output), target.name, is_bare_metal=target.is_bare_metal)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _keep_memory()
     model = flags.compile_with_progress(source, options)
     model.save(output)
     size, arena = map(format_bytes, (output.stat().st_size, model.signature.arena_bytes))
@@ -77,6 +79,14 @@ def _footprint(library: Library) -> str:
         f"RAM {format_bytes(arena + stack + ports)}: arena {format_bytes(arena)}, "
         f"stack {format_bytes(stack)}, inputs and outputs {format_bytes(ports)}"
     )
+
+
+def _keep_memory() -> None:
+    """The process ends soon. Reusing freed arrays saves it the page faults of fresh ones."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _emit(source: Path, options: Options, stage: str, output: Path | None) -> None:
