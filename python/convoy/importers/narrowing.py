@@ -74,23 +74,19 @@ def _widest(sizes: range, typical: int, takes: Callable[[range], bool]) -> range
     def every(stride: int) -> range:
         return sizes[sizes.index(typical) % stride :: stride]
 
-    def takes_neighbours(stride: int) -> bool:
-        at = (spaced := every(stride)).index(typical)
-        sides = spaced[at : at + 4], spaced[max(at - 3, 0) : at + 1]
+    def goes_far(stride: int) -> bool:
+        """To twice or to half the size. Near ones often round to the same, and so prove little."""
+        at, count = (spaced := every(stride)).index(typical), typical // spaced.step
+        sides = (
+            spaced[at : at + max(count, 1) + 1],
+            spaced[max(at - max(count // 2, 1), 0) : at + 1],
+        )
         return any(len(side) > 1 and takes(side) for side in sides)
 
     powers = [each for each in _POWERS_OF_TWO if len(every(each)) > 1]
-    least = 0 if takes_neighbours(1) else bisect.bisect_left(powers, True, 1, key=takes_neighbours)
-    strides = powers[least : least + 1] or filter(
-        takes_neighbours,
-        (
-            each
-            for each in range(3, _POWERS_OF_TWO[-1])
-            if typical % each == 0 and each not in powers
-        ),
-    )
-    if (stride := next(iter(strides), None)) is None:
-        return range(typical, typical + 1)
+    least = 0 if goes_far(1) else bisect.bisect_left(powers, True, 1, key=goes_far)
+    divisors = (n for n in range(3, _POWERS_OF_TWO[-1]) if typical % n == 0 and n not in powers)
+    stride = powers[least] if least < len(powers) else next(filter(goes_far, divisors), 1)
     if stride > 1 and takes(every(stride)):
         return every(stride)
     at = (spaced := every(stride)).index(typical)

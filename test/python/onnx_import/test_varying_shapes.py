@@ -39,6 +39,13 @@ def halved_and_doubled(net, x):
     return net.Add(x, net.Resize(half, None, [1.0, 1.0, 4.0, 4.0]), name="bad")
 
 
+def rounded_up_and_doubled(net, x):
+    """It also takes the three sizes below each multiple of 8, but no range of them."""
+    quarter = net.MaxPool(x, kernel_shape=[1, 1], strides=[4, 4])
+    eighth = net.MaxPool(x, kernel_shape=[1, 1], strides=[8, 8])
+    return net.Add(quarter, net.Resize(eighth, None, [1.0, 1.0, 2.0, 2.0]), name="bad")
+
+
 def recurrent(net, x):
     steps = net.Transpose(net.ReduceMean(x, [3], keepdims=0), perm=[2, 0, 1])
     return net.RNN(steps, net.random(1, 2, 4), net.random(1, 2, 2), hidden_size=2, name="bad")
@@ -59,6 +66,7 @@ def root_of_the_height(net, x):
             "x=1:3,4,9:40,5:40",
         ),
         (lambda n, x: n.Squeeze(x, name="bad"), "rank", "x=1,4,5:40,5:40"),
+        (rounded_up_and_doubled, "do not broadcast", "x=1:3,4,8:40:8,8:40:8"),
         (recurrent, "number of steps cannot vary", "x=1:3,4,16,5:40"),
         (root_of_the_height, "not by sums, products", "x=1:3,4,9:24,5:40"),
     ],
