@@ -71,7 +71,7 @@ def pixel_stream(
         if isinstance(image, Tensor) and not computes:
             return Piece(target, image.at(n, y, x, block.group, run * packing.piece), inside)
         nearest = (n, y.clamped(g.height), x.clamped(g.width), block.group)
-        found = piece_of(image, nearest, run, packing)
+        found = piece_of(image, nearest, run.clamped(window[2]), packing)
         zero = constant(layer.zero_point, packing.dtype, packing.piece)
         return ComputedPiece(target, select(inside, found, zero).bits_as(I32))
 

@@ -140,7 +140,9 @@ class Patch:
                 (first_word + step * self.words + word) * WORD_BYTES,
             )
             inside = all_of(map(Index.within, source, image.shape))
-            return Piece(tile.at(slot, n, y, x, word), image.at(*source), inside)
+            # A copy of no bytes must be aligned too, and past a pixel's only word it would not be.
+            channel = source[4] if image.shape[4] > WORD_BYTES else 0
+            return Piece(tile.at(slot, n, y, x, word), image.at(*source[:4], channel), inside)
 
         shape = (*self.shape[:3], self.shape[3] // run)
         return Stream(tile.shape[0], shape, run * WORD_BYTES, piece, layer.padding(image.dtype))

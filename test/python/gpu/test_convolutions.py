@@ -96,6 +96,11 @@ def test_sampled_matvec():
     check_sampled("matvec", (F32, U8), 80, "f32", seed=0, count=5, **sizes)
 
 
+def test_dp4a_with_a_step_of_more_channels_than_there_are():
+    schedule = {"algorithm": "dp4a", "step_channels": 8}
+    check_convs([ConvCase(size=(4, 8), inputs=3, dtype=I8, schedule=schedule)])
+
+
 def test_integer_sums_are_exact_at_the_extremes():
     extreme = ConvCase(inputs=128, outputs=8, size=(3, 4), dtype=U8, extreme_weight=-128)
     check_convs(

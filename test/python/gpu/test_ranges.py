@@ -91,6 +91,13 @@ def test_attention_and_formulas():
     assert "tiled" in check(net, [net.MatMul(weights, v), pooled, doubled, joined])
 
 
+def test_a_product_reads_nothing_past_an_inner_size_that_varies():
+    net = Net()
+    product = net.MatMul(declare(net, "a", "n", 5, "w"), declare(net, "b", "n", "w", "h"))
+    ranges, narrow = RANGES | {"w": range(4, 200, 4)}, shapes_of(net, TYPICAL | {"w": 4})
+    assert "tensor_core" in check(net, [product], ranges, precision="f16", typical_shapes=narrow)
+
+
 def test_selections():
     net = Net()
     boxes, scores = declare(net, "boxes", "n", "w", 4), declare(net, "scores", "n", 2, "w")
