@@ -31,9 +31,9 @@ from convoy.lowering.schedule.algorithm import Knobs
 
 _FEWEST_CHANNELS, _FEWEST_PIXELS = 64, 16
 _BLOCKS = (12, 24, 54, 108)
-_OUTPUT_CYCLES = 1.5  # For a vector at one position.
+_TRANSFORM_CYCLES = 1.5  # For a vector at one position, in the cache.
 _WAITING_SHARE = 0.4  # A position's inputs are read in long runs, which the CPU fetches ahead.
-_HANDICAP_IN_TILES = 3
+_HANDICAP_IN_TILES = 4
 _LINES_A_TURN = 2
 _MOST_BALANCING = 2.0**24
 
@@ -41,7 +41,7 @@ _MOST_BALANCING = 2.0**24
 class Strassen(Transformed):
     name = "strassen"
     why_single = "Strassen's sums of channels would magnify the rounding of halves"
-    input_cycles = 1.5
+    input_cycles = 5
 
     def applies(self) -> bool:
         g, workload = self.geometry, self.workload
@@ -83,13 +83,12 @@ class Strassen(Transformed):
             return math.inf
         b = self.blocking(knobs)
         t, (inputs, outputs) = b.transform, b.transform.matrix
-        transforms = (inputs * self.input_cycles + outputs * _OUTPUT_CYCLES) / self.dot.lanes
+        transforms = (inputs + outputs) * _TRANSFORM_CYCLES / self.dot.lanes
         waiting = _WAITING_SHARE * self.waiting_cycles(b)
         alone = self.product_cycles(b) + t.tiles * t.positions * transforms + waiting
-        # Larger weights must win clearly, the more so the less often each is used: cores share
-        # the memory that those come from.
-        grows = self.packed_bytes(knobs) > self.target.l2_bytes / 2
-        return (1 + grows * _HANDICAP_IN_TILES / t.tiles) * alone + self.phasing(b)[1]
+        # It must win clearly, the more so the less often each of its larger weights is used: cores
+        # share the memory that those come from.
+        return (1 + _HANDICAP_IN_TILES / t.tiles) * alone + self.phasing(b)[1]
 
 
 class _Pairs(Transform):

@@ -33,7 +33,7 @@ class Transformed(CpuAlgorithm):
 
     takes_varying_sizes = True
     input_cycles: ClassVar[float]
-    """To copy and transform one vector of inputs."""
+    """To fetch and transform one vector of inputs, which threads may have to repeat."""
 
     @functools.cached_property
     def dot(self) -> Dot:
