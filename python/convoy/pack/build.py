@@ -137,7 +137,8 @@ class _Packer:
         buffers.input_buffers(signature, inputs)
         self.progress(f"running the reference of {source.name}")
         checker = Checker(source, self.options)
-        criteria = criteria_of(checker.imported, checker.default_tolerance(on_noise=not given))
+        judged = graph if self.options.calibration else checker.imported
+        criteria = criteria_of(judged, checker.default_tolerance(on_noise=not given))
         model = PackedModel(
             name=source.stem,
             precision=self.options.precision,

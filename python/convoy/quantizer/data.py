@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numbers
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,13 +23,21 @@ MAX_FEEDS = 4096
 """So that an endless generator cannot fill the disk."""
 
 
+class _Spool:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="convoy-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
 @dataclass(frozen=True)
 class Calibration:
     files: tuple[tuple[str, Path], ...]
     """Each sample's name in messages, and its file."""
     for_all_layers: bool = True
     """If not, only the layers whose settings say so are quantised."""
-    _spool: TemporaryDirectory[str] | None = field(default=None, compare=False)
+    _spool: _Spool | None = field(default=None, compare=False)
 
     @staticmethod
     def of(source: object, *, for_all_layers: bool = True) -> Calibration:
@@ -37,9 +47,9 @@ class Calibration:
         if isinstance(source, bytes) or not isinstance(source, Iterable):
             kind = type(source).__name__
             raise ConvoyError(f"calibration must be a folder or an iterable of feeds, not a {kind}")
-        spool = TemporaryDirectory(prefix="convoy-")
+        spool = _Spool()
         feeds = [source] if isinstance(source, Mapping) else source
-        files = tuple(_spooled(number, feed, Path(spool.name)) for number, feed in enumerate(feeds))
+        files = tuple(_spooled(number, feed, spool.path) for number, feed in enumerate(feeds))
         if not files:
             raise ConvoyError("calibration holds no feeds; a generator can be used only once")
         return Calibration(files, for_all_layers, spool)
