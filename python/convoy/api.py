@@ -89,7 +89,7 @@ def compile(source: Source, **options: Any) -> Model:
 
 
 def compile_model(source: Source, options: Options, progress: Progress | None = None) -> Model:
-    source = plain_source(source, options.example_inputs)
+    source = plain_source(source, options.example_inputs, options.input_shapes)
     options = dataclasses.replace(options, example_inputs=None)
     slot = CacheSlot(source, options)
     library = slot.fetch()

@@ -46,7 +46,7 @@ def import_model(
     """Import a model from its file, its bytes, an `onnx.ModelProto`, or PyTorch."""
     from convoy.importers.cut import Cut
 
-    source, cut = plain_source(source, example_inputs), Cut.of(constants, outputs)
+    source, cut = plain_source(source, example_inputs, input_shapes), Cut.of(constants, outputs)
     shapes = spans_of(input_shapes, typical_shapes)
     attempt = functools.partial(import_spans, source, max_detections=max_detections, cut=cut)
     try:
@@ -85,10 +85,12 @@ def _import(
     return graph
 
 
-def plain_source(source: Any, example_inputs: object) -> PathLike | bytes | ModelProto:
+def plain_source(
+    source: Any, example_inputs: object, input_shapes: Ranges | None = None
+) -> PathLike | bytes | ModelProto:
     """The model in a form that cannot change, and that the cache can make a key of."""
     if pytorch.is_pytorch(source):
-        return pytorch.to_onnx(source, example_inputs)
+        return pytorch.to_onnx(source, example_inputs, input_shapes)
     if isinstance(source, bytes | bytearray | memoryview):
         source = bytes(source)
     elif not isinstance(source, str | os.PathLike) and type(source).__name__ != "ModelProto":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import re
 import sys
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convoy.dialect.errors import ConvoyError
+from convoy.importers.ranges import Ranges
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -43,7 +45,7 @@ def _has_no_traceback(record: logging.LogRecord) -> bool:
     return not record.exc_info
 
 
-def to_onnx(model: Any, example_inputs: object = None) -> ModelProto:
+def to_onnx(model: Any, example_inputs: object = None, shapes: Ranges | None = None) -> ModelProto:
     """`model` is a module or an `ExportedProgram`, whose dynamic shapes the examples bind."""
     import torch
 
@@ -52,9 +54,14 @@ def to_onnx(model: Any, example_inputs: object = None) -> ModelProto:
         raise ConvoyError("a PyTorch module needs example_inputs, as in example_inputs=(x,)")
     with _refusing(f"PyTorch cannot export this {type(model).__name__} to ONNX"):
         args, kwargs = _arguments(() if example_inputs is None else example_inputs)
-        if not is_module and example_inputs is not None:
-            model = torch.export.export(model.module(), args, kwargs)
+        module = model if is_module else None if example_inputs is None else model.module()
         with _evaluating(list(model.modules()) if is_module else []):
+            if module is not None:
+                args, kwargs, dynamic = _with_ranges(module, args, kwargs, shapes or {})
+                if dynamic or not is_module:
+                    model = torch.export.export(
+                        module, args, kwargs, dynamic_shapes=dynamic or None
+                    )
             exported = torch.onnx.export(model, args, kwargs=kwargs, dynamo=True, verbose=False)
         proto: ModelProto = exported.model_proto
     return proto
@@ -70,6 +77,29 @@ def _arguments(examples: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(examples, Mapping):
         return (), {name: tensor(each) for name, each in examples.items()}
     return tuple(map(tensor, examples if isinstance(examples, tuple | list) else [examples])), {}
+
+
+def _with_ranges(
+    module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Ranges
+) -> tuple[tuple[Any, ...], dict[str, Any], Any]:
+    """Marks the axes that vary, or the trace would make constants of their sizes."""
+    import torch
+
+    axes = {n: [a for a, e in enumerate(s) if isinstance(e, range)] for n, s in shapes.items()}
+    if not any(axes.values()):
+        return args, kwargs, None
+    bound, dynamic = (
+        inspect.signature(module.forward).bind(*args, **kwargs),
+        torch.export.ShapesCollection(),
+    )
+    for name in filter(axes.get, axes):
+        if not isinstance(example := bound.arguments.get(name), torch.Tensor):
+            raise ValueError(f"only a tensor argument of forward can have a range, unlike {name!r}")
+        # The trace takes a size of 1 to be fixed.
+        sizes = [2 if n == 1 and a in axes[name] else n for a, n in enumerate(example.shape)]
+        bound.arguments[name] = example.expand(sizes).clone()
+        dynamic[bound.arguments[name]] = dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC)
+    return bound.args, bound.kwargs, dynamic
 
 
 @contextmanager

@@ -130,3 +130,15 @@ def test_refusals(module, examples, cause):
     with pytest.raises(ConvoyError, match=cause):
         convoy.compile(module, example_inputs=examples)
     assert module.training
+
+
+def test_a_module_is_traced_with_the_axes_that_vary():
+    class Sized(torch.nn.Module):
+        def forward(self, image):
+            return image.view(image.shape[0], -1) / image.shape[2]
+
+    ranges = {"image": (range(1, 5), 2, range(2, 20))}
+    model = convoy.compile(Sized(), example_inputs=(torch.ones(1, 2, 6),), input_shapes=ranges)
+    for image in (torch.rand(1, 2, 19), torch.rand(4, 2, 3)):
+        (found,) = model.run({"image": image.numpy()}).values()
+        np.testing.assert_allclose(found, Sized()(image).numpy(), rtol=1e-6)
