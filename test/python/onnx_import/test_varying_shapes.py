@@ -1,13 +1,18 @@
 """Models whose input shapes are ranges, imported once and run in numpy at several shapes."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
-from convoy import ConvoyError
+from convoy import ConvoyError, Pipeline
+from convoy.api import optimized_graph
 from convoy.dialect.extent import varies
+from convoy.dialect.fixing import at_shapes
 from convoy.dialect.ops import Pad
 from convoy.importers import import_model
+from convoy.options import Options
+from convoy.tools import cli
 from support.onnx_models import Net, assert_close, run_onnxruntime
 from support.varying_models import CASES, IMAGE, model_of, run_in_numpy, shapes_within, size
 
@@ -103,3 +108,56 @@ def test_a_range_frees_a_fixed_dimension_if_it_holds_its_size():
     assert port.type.shape[1].samples == (8, 24, 96)
     with pytest.raises(ConvoyError, match="size 24 on axis 1, which the range 16:96:16 must hold"):
         import_model(model, input_shapes={"x": (2, range(16, 99, 16))})
+
+
+@pytest.mark.parametrize("name", ["same_padding", "resizes", "anchor_grid", "attention", "masks"])
+@pytest.mark.parametrize("layout", [None, "NCHW8c"])
+def test_the_graph_passes_keep_the_results(name, layout):
+    model, ranges = model_of(name)
+    passes = Pipeline.default().remove("schedule")
+    options = Options(input_shapes={"x": ranges}, layout=layout, pipeline=passes)
+    graph, rng = optimized_graph(model, options), np.random.default_rng(0)
+    for shape in shapes_within(ranges, rng, 2):
+        feeds = {"x": rng.standard_normal(shape, np.float32)}
+        assert_close(run_in_numpy(graph, feeds), run_onnxruntime(model, feeds, optimized=False))
+
+
+def test_a_classifier_gets_the_fusions_and_layouts_of_its_typical_shape():
+    net = Net()
+    x = net.input("x", (1, 4, 16, 16))
+    y = net.Relu(net.Conv(net.Pad(x, [0, 0, 1, 1] * 2), net.random(8, 4, 3, 3), strides=[2, 2]))
+    y = net.Add(y, net.Conv(x, net.random(8, 4, 1, 1), strides=[2, 2]))
+    model = net.model(net.Gemm(net.Flatten(net.GlobalAveragePool(y)), net.random(8, 3)))
+    passes = Pipeline.default().remove("schedule")
+    fixed, ranged = (
+        optimized_graph(model, Options(input_shapes=shapes, pipeline=passes))
+        for shapes in (None, {"x": IMAGE})
+    )
+    assert at_shapes(ranged).text(locations=False) == fixed.text(locations=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"input_shapes": {"x": [range(4)]}}, "must rise from 1 or more"),
+        ({"input_shapes": {"x": [range(9, 4, -1)]}}, "must rise from 1 or more"),
+        ({"typical_shapes": {"x": [2]}}, "so it needs input_shapes"),
+        ({"input_shapes": {"x": [range(2, 9, 2)]}, "typical_shapes": {"x": [3]}}, "is outside"),
+    ],
+)
+def test_bad_ranges_are_refused(options, message):
+    with pytest.raises(ConvoyError, match=message):
+        Options(**options)
+
+
+def test_the_commands_take_ranges(tmp_path, monkeypatch, capsys):
+    net = Net()
+    y = net.Conv(net.input("x", (1, 3, 8, 8)), net.random(4, 3, 3, 3))
+    monkeypatch.chdir(tmp_path)
+    onnx.save(net.model(y), "net.onnx")
+    np.save("x.npy", net.random(2, 6, 13, 3))
+    ranges = "net.onnx --input-shape x=1:2,3,4:16:2,3:20 --typical-shape x=1,3,10,10"
+    assert cli.main(f"check {ranges} --io-layout NHWC --input x.npy".split()) == 0
+    assert "reference: onnxruntime" in capsys.readouterr().out
+    assert cli.main(f"explain {ranges} -o net.html".split()) == 0
+    assert "(2*d2 - 2)" in (tmp_path / "net.html").read_text()

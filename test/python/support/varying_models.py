@@ -102,6 +102,21 @@ def resizes(net, x):
 
 
 @case()
+def cubic_resizes(net, x):
+    yield net.Resize(x, None, [1.0, 1.0, 2.0, 1.5], mode="cubic", exclude_outside=1)
+    sizes = net.Add(net.Shape(x), [0, 0, 3, -2])
+    for mode in ("pytorch_half_pixel", "align_corners", "asymmetric"):
+        yield net.Resize(x, None, None, sizes, mode="cubic", coordinate_transformation_mode=mode)
+
+
+@case(opset=20)
+def warps(net, x):
+    flow = net.Transpose(net.Slice(x, [0], [2], [1]), perm=[0, 2, 3, 1])
+    yield net.GridSample(x, flow, align_corners=1, padding_mode="border")
+    yield net.GridSample(x, flow, mode="cubic", padding_mode="reflection")
+
+
+@case()
 def sizes_through_floats(net, x):
     sides = to_float(net, net.Slice(net.Shape(x), [2], [4]))
     rounded = net.Mul(net.Ceil(net.Div(sides, 8.0)), 8.0)

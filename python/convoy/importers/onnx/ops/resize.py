@@ -28,6 +28,7 @@ from convoy.dialect.types import (
 from convoy.importers.onnx.lengths import is_counted, rooms
 from convoy.importers.onnx.node import Node, as_extent, normalized_axes
 from convoy.importers.onnx.ops.constants import require_generable
+from convoy.importers.onnx.ops.cubic import cubic_resize
 from convoy.importers.onnx.ops.elementwise import cast
 from convoy.importers.onnx.registry import Bounded, imports
 from convoy.importers.onnx.symbolic import Number, compute
@@ -171,15 +172,26 @@ def _resample(node: Node, x: Value, number: int, axis: _Axis, sources: Array, mo
     return reshape(total, with_extent(shape_of(x), number, axis.new))
 
 
+def _resample_varying(node: Node, x: Value, number: int, axis: _Axis, coordinates: str) -> Value:
+    if coordinates == _CROP or node.attributes.flag("antialias"):
+        raise Varies(f"cannot crop or antialias an axis that varies: {described(axis.old)}")
+    scale = None if math.isnan(axis.scale) else axis.scale
+    a, excludes = (
+        node.attributes.float("cubic_coeff_a", -0.75),
+        node.attributes.flag("exclude_outside"),
+    )
+    return cubic_resize(x, number, axis.new, scale, coordinates, a, excludes_outside=excludes)
+
+
 def _resize_by_gathers(node: Node, plan: list[_Axis], mode: str, coordinates: str) -> Value:
     """The rarer filters, one axis at a time."""
     dtype = dtype_of(node[0])
     require(mode == "nearest" or dtype.kind == "f", f"this filter is not supported for {dtype}")
     x, masks = node[0] if mode == "nearest" else cast(node[0], F32), []
     for number, axis in enumerate(plan):
-        if not axis.is_unchanged:
-            if varies(axis.old, axis.new):
-                raise Varies(f"only nearest and linear filters can resize {described(axis.old)}")
+        if varies(axis.old, axis.new) and not axis.is_unchanged:
+            x = _resample_varying(node, x, number, axis, coordinates)
+        elif not axis.is_unchanged:
             require_generable(axis.new)
             sources = _sources(axis, coordinates)
             x = _resample(node, x, number, axis, sources, mode)

@@ -12,11 +12,13 @@ import numpy as np
 
 from convoy.dialect.composites import reshape, slice_axis, transpose
 from convoy.dialect.errors import require
-from convoy.dialect.expr import IDENTITY, Arg, Expr, call
+from convoy.dialect.expr import IDENTITY, Arg, Const, Expr, call
+from convoy.dialect.extent import varies
 from convoy.dialect.ops import Conv, GatherND, MatMul, constant, elementwise
-from convoy.dialect.types import F32, Shape, Value, dense_strides, shape_of
+from convoy.dialect.primitives import cast_name
+from convoy.dialect.types import F32, I32, DType, Shape, Value, dense_strides, shape_of
 from convoy.dialect.window import Window
-from convoy.importers.onnx.lengths import is_counted, rooms
+from convoy.importers.onnx.lengths import as_value, is_counted, rooms
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.ops.shapes import extents
@@ -53,16 +55,27 @@ class _Tap(NamedTuple):
     weight: Value
 
 
+def _number(size: int, dtype: DType, operands: list[Value]) -> Expr:
+    """A size within an expression: a literal, or if it varies the next operand."""
+    if not varies(size):
+        return Const.of(dtype.type(size))
+    operands.append(as_value(size))
+    return call(cast_name(dtype), Arg(len(operands) - 1))
+
+
 def _taps(position: Value, image: Shape, axis: int, mode: str, confined: Expr) -> list[_Tap]:
     """A tap that is still outside the image once `confined`, or at NaN, has no weight."""
+    operands = [position]
+    extent = _number(image[axis], F32, operands)
+    stride = _number(dense_strides(image)[axis], I32, operands)
 
     def tap(place: Expr, weight: Expr) -> _Tap:
-        pixel = confined.substitute([place])
-        inside = call("bit_and", call("ge", pixel, 0.0), call("lt", pixel, float(image[axis])))
+        pixel = confined.substitute([place, Arg(1)])
+        inside = call("bit_and", call("ge", pixel, 0.0), call("lt", pixel, extent))
         index = call("to_i32", call("where", inside, pixel, 0.0))
         return _Tap(
-            elementwise(call("mul", index, dense_strides(image)[axis]), position),
-            elementwise(call("where", inside, weight, 0.0), position),
+            elementwise(call("mul", index, stride), *operands),
+            elementwise(call("where", inside, weight, 0.0), *operands),
         )
 
     return [tap(*each) for each in _FILTERS[mode]]
@@ -89,12 +102,14 @@ def _require_image(image: Tensor, others: Sequence[Tensor]) -> None:
     image.require_static(range(1, image.rank))
 
 
-def _confinement(extent: int, padding: str, low: float, length: float) -> Expr:
+def _confinement(extent: Expr, padding: str, low: float, length: Expr) -> Expr:
     position: Expr = IDENTITY
-    if padding == "reflection" and length:
-        folded = call("fmod", call("abs", call("sub", position, low)), 2 * length)
-        position = call("sub", length + low, call("abs", call("sub", folded, length)))
-    return position if padding == "zeros" else call("clip", position, 0.0, extent - 1.0)
+    if padding == "reflection":
+        period = call("max", call("mul", length, 2.0), 1.0)
+        folded = call("fmod", call("abs", call("sub", position, low)), period)
+        position = call("sub", call("add", length, low), call("abs", call("sub", folded, length)))
+    last = call("sub", extent, 1.0)
+    return position if padding == "zeros" else call("clip", position, 0.0, last)
 
 
 @imports("GridSample", limits=_SAMPLED, bounded=Bounded.HANDLED)
@@ -108,15 +123,16 @@ def grid_sample(node: Node) -> Tensor:
     require(fits, f"a grid cannot have shape {grid.dims}")
     dims = [common_dim([image.dims[0], grid.dims[0]]), image.shape[1], *grid.dims[1:-1]]
     taps = []
-    for axis, extent in enumerate(spatial):
-        is_aligned = node.attributes.flag("align_corners")
-        low, length = (0.0, extent - 1.0) if is_aligned else (-0.5, float(extent))
-        position: Expr = call("add", call("mul", call("add", Arg(0), 1.0), length / 2), low)
+    for axis, size in enumerate(spatial):
+        operands = [slice_axis(grid.value, grid.rank - 1, len(spatial) - 1 - axis, 1)]
+        extent, is_aligned = _number(size, F32, operands), node.attributes.flag("align_corners")
+        low, length = (0.0, call("sub", extent, 1.0)) if is_aligned else (-0.5, extent)
+        half = call("mul", length, 0.5)
+        position: Expr = call("add", call("mul", call("add", Arg(0), 1.0), half), low)
         confined = _confinement(extent, padding, low, length)
         if mode != "cubic":  # Its taps are each confined; for the others, the position is.
-            position, confined = confined.substitute([position]), IDENTITY
-        given = slice_axis(grid.value, grid.rank - 1, len(spatial) - 1 - axis, 1)
-        taps.append(_taps(elementwise(position, given), spatial, axis, mode, confined))
+            position, confined = confined.substitute([position, Arg(1)]), IDENTITY
+        taps.append(_taps(elementwise(position, *operands), spatial, axis, mode, confined))
     order = (0, image.rank - 1, *range(1, image.rank - 1))
     return Tensor.of(transpose(_sampled(image.value, taps), order), dims)
 
