@@ -92,6 +92,20 @@ def detections(model):
         model.run({"boxes": ByInterface(boxes), "scores": scores})
 
 
+def varying(model):
+    ByInterface.__module__ = "builtins"
+    for rows in (*range(1, 41), 2):
+        x = np.resize(X, (rows, 4))
+        y = model.run({"x": ByInterface(x)})["y"]
+        np.testing.assert_array_equal(
+            contents(y.__cuda_array_interface__["data"][0], y.shape), x.clip(0)
+        )
+    (inputs := model.pinned_inputs({"x": X.shape}))["x"][...] = X
+    np.testing.assert_array_equal(model.run(inputs)["y"], X.clip(0))
+    with pytest.raises(convoy.ConvoyError, match=r"compiled for \(1:40, 4\)"):
+        model.run({"x": ByInterface(np.resize(X, (41, 4)))})
+
+
 def misfits(model):
     for complaint, x in {
         "has shape": ByInterface(X.T.copy()),

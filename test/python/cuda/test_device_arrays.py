@@ -22,8 +22,8 @@ NMS = (
 
 @pytest.fixture
 def scenario(tmp_path):
-    def run(name, text=RELU):
-        model = convoy.compile(onnx.parser.parse_model(text), target="cuda:sm_80")
+    def run(name, text=RELU, **options):
+        model = convoy.compile(onnx.parser.parse_model(text), target="cuda:sm_80", **options)
         model.save(tmp_path / "net.so")
         script, driver = Path(__file__).with_name("python_application.py"), Driver(80)
         process = run_program([sys.executable, script, name, tmp_path / "net.so"], driver)
@@ -43,6 +43,14 @@ def test_arrays_stay_where_they_are(scenario, protocol, uploads):
 
 def test_detections_are_trimmed_on_the_device(scenario):
     assert scenario("detections", NMS).launches
+
+
+def test_arrays_have_the_actual_shape_and_outputs_share_their_memory(scenario):
+    driver = scenario(
+        "varying", RELU.replace("[3, 4]", "[N, 4]"), input_shapes={"x": (range(1, 41), 4)}
+    )
+    inputs, contexts = 42, 2
+    assert driver.calls.count("cuMemAlloc_v2") - inputs - 3 * contexts <= 2 * 7, "2 for each size"
 
 
 def test_a_misfit_is_refused_before_anything_runs(scenario):
