@@ -49,10 +49,10 @@ class Tensor:
     def extents(self) -> Shape:
         return self.formulas or self.shape
 
-    @property
+    @functools.cached_property
     def ranges(self) -> tuple[range, ...]:
         """What each extent can be."""
-        return tuple(map(_values_of, self.extents))
+        return tuple(map(values_of, self.extents))
 
     @property
     def typical_shape(self) -> Shape:
@@ -64,9 +64,6 @@ class Tensor:
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(range_text, self.ranges))}]"
-
-
-_values_of = functools.lru_cache(maxsize=1024)(values_of)
 
 
 def range_text(values: range) -> str:
