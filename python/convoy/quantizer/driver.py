@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,26 +39,38 @@ def quantize_graph(
     if not data.for_all_layers and not any(map(is_pinned, layers)):
         raise ConvoyError("calibration is for precision int8, of the model or of some layers")
 
+    report = QuantizationReport(
+        errors={},
+        sizes={},
+        max_error=max_error,
+        layers=[LayerReport(name, None, reason) for name, reason in placement.float_layers],
+        calibrated=[each.name for each in samples.calibrating],
+        judged=[each.name for each in samples.judged],
+        skipped=samples.skipped,
+    )
+    if placement.layers:
+        report = _quantize_layers(graph, placement, samples, report)
+    for each in report.layers:
+        note(each.name, each.remark)
+    graph.tables.reports.append(report)
+    rewrite(graph, [_forget_int8])
+
+
+def _quantize_layers(
+    graph: Graph, placement: Placement, samples: Samples, report: QuantizationReport
+) -> QuantizationReport:
     factors, readings, expected = _calibrated(graph, placement, samples)
     equalize(graph, factors)
     placement = placement.again(graph.main)
     rounded = dict(enumerate(map(round_layer, placement.layers, readings)))
     mixer = Mixer(graph, placement, rounded, samples, expected)
-    harmful, errors = mixer.settle(max_error)
-    reports = [
+    harmful, errors = mixer.settle(report.max_error)
+    layers = [
         LayerReport(op.name, rounded[number].own_error, _why_left(harmful.get(number)))
         for number, op in enumerate(placement.layers)
-    ] + [LayerReport(name, None, reason) for name, reason in placement.float_layers]
-    for each in reports:
-        note(each.name, each.remark)
-    calibrated, judged = ([e.name for e in kind] for kind in (samples.calibrating, samples.judged))
-    graph.tables.reports.append(
-        QuantizationReport(
-            errors, mixer.sizes, max_error, reports, calibrated, judged, samples.skipped
-        )
-    )
+    ]
     insert_integers(graph, placement, {n: e for n, e in rounded.items() if n not in harmful})
-    rewrite(graph, [_forget_int8])
+    return replace(report, errors=errors, sizes=mixer.sizes, layers=[*layers, *report.layers])
 
 
 def _calibrated(

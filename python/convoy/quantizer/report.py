@@ -54,6 +54,8 @@ class QuantizationReport:
 
     @property
     def headline(self) -> str:
+        if not self.layers:
+            return "the model has no float convolution or matmul to quantise"
         count = len(self.calibrated)
         judged = "the same" if self.judged == self.calibrated else f"{len(self.judged)} more"
         return (

@@ -209,6 +209,15 @@ def test_shapes_may_vary():
     assert error(*model.run(feed).values(), *run_onnxruntime(source, feed)) < 0.01
 
 
+def test_a_model_that_is_integer_already_stays_as_it_is():
+    net = FloatNet()
+    x = net.input("x", (1, 3, 5, 5), np.uint8)
+    model = net.model(net.ConvInteger(x, net.random(4, 3, 3, 3, dtype=np.uint8), name="conv"))
+    graph, report = quantized(model, [net.feeds])
+    assert integer_layers(graph) == {"conv"}
+    assert "no float convolution" in str(report)
+
+
 def changed(value):
     samples = pictures(3)
     samples[1].flat[5] = value
