@@ -81,9 +81,10 @@ class Trial:
 
     def _simulated(self, compiled, inputs):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            compiled.save("net.so")
+            library = "net.a" if compiled.signature.is_bare_metal else "net.so"
+            compiled.save(library)
             np.savez("in.npz", **inputs)
-            words = "run net.so --simulate --input in.npz -o out.npz --threads"
+            words = f"run {library} --simulate --input in.npz -o out.npz --threads"
             with contextlib.redirect_stdout(io.StringIO()):
                 assert cli.main([*words.split(), str(self.options["threads"])]) == 0
             return dict(np.load("out.npz"))
