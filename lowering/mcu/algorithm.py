@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import DType
+from convoy.dialect.types import I32, DType
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm
-from convoy.lowering.cpu.conv.stage import Feed
+from convoy.lowering.cpu.conv.stage import Feed, Stage
+from convoy.lowering.cpu.instructions import dot_for
+from convoy.lowering.emit.index import Index
 from convoy.lowering.mcu.dot import McuDot
 from convoy.lowering.schedule.algorithm import Knobs
+from convoy.lowering.schedule.choice import Candidate
+
+# What the cost model counts, in instructions.
+TRIP = 6
+FINISHING = 7
+"""The epilogue of one register of sums."""
+CODE_WEIGHT = 20
+"""What an instruction must save to be worth its place in flash."""
 
 
 class McuAlgorithm(CpuAlgorithm):
@@ -15,13 +27,45 @@ class McuAlgorithm(CpuAlgorithm):
 
     family = "mcu"
 
-    def copies_its_input(self, knobs: Knobs) -> bool:
+    @functools.cached_property
+    def dot(self) -> McuDot:
+        return McuDot(**vars(dot_for(self.workload, self.target)))
+
+    @property
+    def lanes(self) -> int:
+        """How many sums go through the epilogue at once."""
+        return self.target.vector_bytes // I32.itemsize
+
+    @property
+    def copies_its_input(self) -> bool:
         """Whether it always reads from a ring, so that the rows it has taken may be overwritten."""
         return True
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         """What it takes besides its ring."""
         return 0
+
+
+def copies_its_input(choice: Candidate | None) -> bool:
+    """A pool has no choice, and may read its input in place."""
+    algorithm = choice and choice.algorithm
+    return isinstance(algorithm, McuAlgorithm) and algorithm.copies_its_input
+
+
+def scratch_bytes(choice: Candidate | None) -> int:
+    if choice and isinstance(choice.algorithm, McuAlgorithm):
+        return choice.algorithm.scratch_bytes(choice.schedule.knobs)
+    return 0
+
+
+class RowStage(Stage):
+    """Each step reads `rows_held` rows of a padded feed, and moves `rows_passed` on."""
+
+    rows_passed: int
+
+    def rows_read(self, step: Index) -> tuple[Index, Index]:
+        first = step * self.rows_passed
+        return first, first + self.rows_held
 
 
 def padded_feed(

@@ -8,7 +8,7 @@ from convoy.dialect.op import has_one_user, producer
 from convoy.dialect.ops import Constant, Fusable
 from convoy.dialect.types import Value, type_of
 from convoy.lowering.cpu.chain.grouping import Staged, runs_of
-from convoy.lowering.mcu.algorithm import McuAlgorithm
+from convoy.lowering.mcu.algorithm import copies_its_input, scratch_bytes
 from convoy.lowering.mcu.in_place import stays_behind
 
 # An inlined node is emitted inside its reader, by recursion, and a long kernel compiles slowly.
@@ -31,7 +31,7 @@ def _cut(run: Sequence[Staged]) -> list[Sequence[Staged]]:
     best: dict[int, tuple[int, list[Sequence[Staged]]]] = {0: (0, [])}
     for (a, b), need in needs.items():
         if a in best and need <= peaks[len(run)]:
-            copied = best[a][0] + _copies_its_input(run[a]) * type_of(run[a].input).nbytes
+            copied = best[a][0] + copies_its_input(run[a].choice) * type_of(run[a].input).nbytes
             if b not in best or copied <= best[b][0]:  # Short kernels can share their code.
                 best[b] = copied, [*best[a][1], run[a:b]]
     return best[len(run)][1]
@@ -43,14 +43,14 @@ def _bytes_in_use(chain: Sequence[Staged]) -> int:
     extras = {e for each in chain if isinstance(each.op, Fusable) for e in each.op.extras}
     stored = sum(map(_arena_bytes, {first.input, *extras}))
     result = type_of(last.op.result).nbytes
-    copies = _copies_its_input(first)
+    copies = copies_its_input(first.choice)
     rings = sum(map(_ring_bytes, chain if copies else chain[1:]))
     is_spent = _arena_bytes(first.input) and has_one_user(first.input)
     sizes = type_of(first.input).dtype.itemsize, type_of(last.op.result).dtype.itemsize
     replaces_input = copies and is_spent and stays_behind([e.geometry for e in chain], *sizes)
     residuals = last.op.extras if isinstance(last.op, Fusable) else ()
     replaces_residual = any(_arena_bytes(each) == result for each in residuals)
-    scratch = sum(map(_scratch_bytes, chain))
+    scratch = sum(scratch_bytes(each.choice) for each in chain)
     return stored + rings + scratch + result * (not (replaces_input or replaces_residual))
 
 
@@ -64,17 +64,3 @@ def _ring_bytes(layer: Staged) -> int:
     g = layer.geometry
     pixels = g.rows.span * g.columns.reach(g.out_width)
     return pixels * g.in_channels * type_of(layer.input).dtype.itemsize
-
-
-def _copies_its_input(layer: Staged) -> bool:
-    choice = layer.choice
-    if choice and isinstance(choice.algorithm, McuAlgorithm):
-        return choice.algorithm.copies_its_input(choice.schedule.knobs)
-    return False
-
-
-def _scratch_bytes(layer: Staged) -> int:
-    choice = layer.choice
-    if choice and isinstance(choice.algorithm, McuAlgorithm):
-        return choice.algorithm.scratch_bytes(choice.schedule.knobs)
-    return 0

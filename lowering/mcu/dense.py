@@ -12,15 +12,20 @@ from convoy.dialect.types import DType, ceil_div
 from convoy.lowering.cpu.conv.algorithm import Parameters
 from convoy.lowering.cpu.conv.filters import Channels, Filters
 from convoy.lowering.cpu.conv.stage import Shares, Sink, Stage
-from convoy.lowering.cpu.instructions import dot_for
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import accumulate, tiles
 from convoy.lowering.emit.index import Index, vector_at
 from convoy.lowering.emit.lanes import joined
 from convoy.lowering.emit.memory import Tensor
 from convoy.lowering.emit.value import Val
-from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
-from convoy.lowering.mcu.dot import McuDot
+from convoy.lowering.mcu.algorithm import (
+    CODE_WEIGHT,
+    FINISHING,
+    TRIP,
+    McuAlgorithm,
+    RowStage,
+    padded_feed,
+)
 from convoy.lowering.mcu.patches import Patches, PatchLayout
 from convoy.lowering.schedule.algorithm import Knobs
 
@@ -28,9 +33,7 @@ Pixel = tuple[Index, Index]
 
 # All in instructions.
 _LONGEST_TILE = 200  # Of its loops' code. Flash is scarce too.
-_TRIP, _PANEL, _TILE, _ROW = 6, 8, 10, 40
-_FINISHING = 7  # For a register of results.
-_CODE_WEIGHT = 20  # What an instruction's place in flash must save.
+_PANEL, _TILE, _ROW = 8, 10, 40
 
 
 class Direct(McuAlgorithm):
@@ -39,10 +42,6 @@ class Direct(McuAlgorithm):
 
     name = "direct"
     row_knobs: ClassVar[Knobs | None] = {"band": 1}
-
-    @functools.cached_property
-    def dot(self) -> McuDot:
-        return McuDot(**vars(dot_for(self.workload, self.target)))
 
     @property
     def run_taps(self) -> int:
@@ -62,7 +61,8 @@ class Direct(McuAlgorithm):
     def applies(self) -> bool:
         return not self.workload.transposed and self.stored == self.dot.operand
 
-    def copies_its_input(self, knobs: Knobs) -> bool:
+    @property
+    def copies_its_input(self) -> bool:
         return self.workload.taps > 1 or self.runs[1] % self.dot.depth > 0
 
     def knobs(self) -> Mapping[str, Sequence[int]]:
@@ -80,52 +80,41 @@ class Direct(McuAlgorithm):
     @property
     def _tallest_band(self) -> int:
         """More rows than one would need a larger ring."""
-        return 1 if self.copies_its_input({}) else self.geometry.out_height
+        return 1 if self.copies_its_input else self.geometry.out_height
 
     def band(self, knobs: Knobs) -> int:
+        """All steps are alike, so their rows divide the height."""
         height = self.geometry.out_height
-        return max(each for each in range(1, min(knobs["band"], height) + 1) if height % each == 0)
+        return next(rows for rows in range(min(knobs["band"], height), 0, -1) if height % rows == 0)
 
     def cost(self, knobs: Knobs) -> float:
-        g, dot, band = self.geometry, self.dot, self.band(knobs)
-        if not dot.fits(knobs["pixels"], knobs["vectors"]):
-            return math.inf
-        runs, length = self.runs
-        steps, unroll = ceil_div(length, dot.depth), knobs["unroll"]
+        g, dot, band, unroll = self.geometry, self.dot, self.band(knobs), knobs["unroll"]
+        largest, (runs, length) = (knobs["pixels"], knobs["vectors"]), self.runs
+        steps, count = ceil_div(length, dot.depth), band * g.out_width
         trips = steps // unroll
-        looping = runs * _TRIP * trips * (trips > 1) + _TRIP * runs * (runs > 1)
+        looping = runs * TRIP * (trips * (trips > 1) + (runs > 1))
         written = (runs if self.unrolls_runs(knobs) else 1) * min(unroll + steps % unroll, steps)
-        if (
-            written * dot.instructions(knobs["pixels"], knobs["vectors"]) > _LONGEST_TILE
-            and unroll > 1
-        ):
+        is_too_long = unroll > 1 and written * dot.instructions(*largest) > _LONGEST_TILE
+        if is_too_long or not dot.fits(*largest):
             return math.inf
         per_band, code = 0.0, 0.0
-        for tile_count, pixels in _parts(
-            count := band * g.out_width, even_size(count, knobs["pixels"])
-        ):
-            per_band += tile_count * (_TILE + self._preparing(pixels, band))
+        for tile_count, pixels in _parts(count, _even_size(count, knobs["pixels"])):
+            per_band += tile_count * (_TILE + self._preparing(pixels))
             for panels, vectors in _parts(ceil_div(g.group_outputs, dot.lanes), knobs["vectors"]):
                 step = dot.instructions(pixels, vectors)
-                finishing = _FINISHING * pixels * ceil_div(vectors * dot.lanes, self.finished_lanes)
-                per_band += (
-                    tile_count * panels * (runs * steps * step + looping + finishing + _PANEL)
-                )
+                finishing = FINISHING * pixels * ceil_div(vectors * dot.lanes, self.lanes)
+                panel = runs * steps * step + looping + finishing + _PANEL
+                per_band += tile_count * panels * panel
                 code += written * step + finishing
-        return g.out_height // band * (g.groups * per_band + _ROW) + _CODE_WEIGHT * code
+        return g.out_height // band * (g.groups * per_band + _ROW) + CODE_WEIGHT * code
 
-    def _preparing(self, pixels: int, band: int) -> float:
+    def _preparing(self, pixels: int) -> float:
         return 0
 
     def unrolls_runs(self, knobs: Knobs) -> bool:
         runs, length = self.runs
         step = self.dot.instructions(knobs["pixels"], knobs["vectors"])
         return runs * min(knobs["unroll"], ceil_div(length, self.dot.depth)) * step <= _LONGEST_TILE
-
-    @property
-    def finished_lanes(self) -> int:
-        """How many sums go through the epilogue at once."""
-        return self.target.vector_bytes // self.dot.total.itemsize
 
     def packed_bytes(self, knobs: Knobs) -> float:
         return self.workload.weight_count * self.dot.weight.itemsize
@@ -150,20 +139,21 @@ class Im2col(Direct):
     def applies(self) -> bool:
         return not self.workload.transposed
 
-    def copies_its_input(self, knobs: Knobs) -> bool:
+    @property
+    def copies_its_input(self) -> bool:
         return self.workload.taps > 1
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return int(knobs["pixels"]) * self.layout.bytes
 
-    def _preparing(self, pixels: int, band: int) -> float:
-        return pixels * self.layout.instructions + 2 * _TRIP * self.layout.runs
+    def _preparing(self, pixels: int) -> float:
+        return pixels * self.layout.instructions + 2 * TRIP * self.layout.runs
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         return _Im2colStage(self, kernel, parameters, knobs)
 
 
-def even_size(count: int, largest: int) -> int:
+def _even_size(count: int, largest: int) -> int:
     """The smallest tile that takes no more tiles than the largest."""
     return ceil_div(count, ceil_div(count, largest))
 
@@ -173,18 +163,19 @@ def _parts(extent: int, size: int) -> list[tuple[int, int]]:
     return [each for each in ((extent // size, size), (1, extent % size)) if all(each)]
 
 
-class _DirectStage(Stage):
+class _DirectStage(RowStage):
     def __init__(
         self, algorithm: Direct, kernel: CpuKernel, parameters: Parameters, knobs: Knobs
     ) -> None:
         g = self.geometry = algorithm.geometry
         dot = self.dot = replace(algorithm.dot, steps_in_a_trip=knobs["unroll"])
         self.band = algorithm.band(knobs)
-        self.pixels = even_size(self.band * g.out_width, knobs["pixels"])
+        self.pixels = _even_size(self.band * g.out_width, knobs["pixels"])
         self.steps, self.rows_held = g.out_height // self.band, g.rows.reach(self.band)
-        self.run_taps, self.lanes = algorithm.run_taps, algorithm.finished_lanes
+        self.rows_passed = self.band * g.rows.stride
+        self.run_taps, self.lanes = algorithm.run_taps, algorithm.lanes
         self.unrolls_runs = algorithm.unrolls_runs(knobs)
-        source, copies = algorithm.workload.input_dtype, algorithm.copies_its_input(knobs)
+        source, copies = algorithm.workload.input_dtype, algorithm.copies_its_input
         self.feed = padded_feed(g, dot, source, parameters.zero_point, dense=copies)
         weights = parameters.weights.reshape(*algorithm.runs, g.out_channels)[:, self.order()]
         panels = {"vectors": knobs["vectors"], "panels": g.group_outputs}
@@ -195,10 +186,6 @@ class _DirectStage(Stage):
     def order(self) -> slice | list[int]:
         """In which the tile meets the inputs of a run."""
         return slice(None)
-
-    def rows_read(self, step: Index) -> tuple[Index, Index]:
-        first = step * (self.band * self.geometry.rows.stride)
-        return first, first + self.rows_held
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         """No pixel is computed twice, so that a result may replace its residual."""

@@ -17,7 +17,14 @@ from convoy.lowering.emit.control import accumulate, tiles, vectors
 from convoy.lowering.emit.index import Index
 from convoy.lowering.emit.memory import Tensor, keep_loads_apart
 from convoy.lowering.emit.value import Val, fma
-from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
+from convoy.lowering.mcu.algorithm import (
+    CODE_WEIGHT,
+    FINISHING,
+    TRIP,
+    McuAlgorithm,
+    RowStage,
+    padded_feed,
+)
 from convoy.lowering.schedule.algorithm import Knobs
 
 _MAX_COLUMNS = 32  # They are written out.
@@ -29,10 +36,6 @@ class Depthwise(McuAlgorithm):
 
     name = "depthwise"
     row_knobs: ClassVar[Knobs | None] = {}
-
-    @property
-    def lanes(self) -> int:
-        return self.target.vector_bytes // I32.itemsize
 
     def applies(self) -> bool:
         workload = self.workload
@@ -46,28 +49,28 @@ class Depthwise(McuAlgorithm):
         return {"pixels": list(range(1, min(self.geometry.out_width, 4) + 1))}
 
     def cost(self, knobs: Knobs) -> float:
-        g, columns = self.geometry, self.geometry.columns
-        if knobs["pixels"] > 16:
+        g, columns, pixels = self.geometry, self.geometry.columns, int(knobs["pixels"])
+        if pixels > 16:
             return math.inf
-        count = ceil_div(g.out_width, knobs["pixels"])
-        loads = count * (2 * columns.size + 3) + g.out_width * columns.stride
-        multiplies = 2 if self.lanes > 1 and self.workload.is_integer else 1
-        row = g.rows.size * (loads + g.out_width * columns.size * multiplies) + 9 * g.out_width
-        code = 20 * 20 * (g.out_width % knobs["pixels"])
-        return float(g.out_height * ceil_div(g.out_channels, self.lanes) * row + code)
+        multiplies = columns.size * (2 if self.lanes > 1 and self.workload.is_integer else 1)
+        pixel = g.rows.size * (columns.stride + multiplies) + FINISHING
+        tile = g.rows.size * 2 * columns.size + TRIP
+        row = g.out_width * pixel + ceil_div(g.out_width, pixels) * tile
+        code = (pixels + g.out_width % pixels) * pixel
+        return g.out_height * ceil_div(g.out_channels, self.lanes) * row + CODE_WEIGHT * code
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         return _DepthwiseStage(self, kernel, parameters, knobs["pixels"])
 
 
-class _DepthwiseStage(Stage):
+class _DepthwiseStage(RowStage):
     def __init__(
         self, algorithm: Depthwise, kernel: CpuKernel, parameters: Parameters, pixels: int
     ) -> None:
         g = self.geometry = algorithm.geometry
         workload = algorithm.workload
         self.lanes, self.pixels = algorithm.lanes, pixels
-        self.steps, self.rows_held = g.out_height, g.rows.span
+        self.steps, self.rows_held, self.rows_passed = g.out_height, g.rows.span, g.rows.stride
         self.feed = padded_feed(g, None, workload.input_dtype, parameters.zero_point, dense=True)
         self.total = I32 if workload.is_integer else F32
         padded = np.pad(
@@ -76,10 +79,6 @@ class _DepthwiseStage(Stage):
         blocks = padded.reshape(*padded.shape[:2], -1, self.lanes).transpose(2, 0, 1, 3)
         self.weights = kernel.constant(np.ascontiguousarray(blocks))
         self.bias = kernel.constant(parameters.bias_for(parameters.zero_point).astype(self.total))
-
-    def rows_read(self, step: Index) -> tuple[Index, Index]:
-        first = step * self.geometry.rows.stride
-        return first, first + self.rows_held
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         g = self.geometry

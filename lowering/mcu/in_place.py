@@ -18,7 +18,7 @@ from convoy.lowering.emit.value import Val, constant
 from convoy.lowering.kernels.kernel import Kernel
 from convoy.lowering.kernels.placement import Placement
 from convoy.lowering.kernels.reader.elements import Elements
-from convoy.lowering.mcu.algorithm import McuAlgorithm
+from convoy.lowering.mcu.algorithm import copies_its_input
 from convoy.lowering.memory.views import Buffer, Space, View
 
 
@@ -63,7 +63,7 @@ def overwritable(placement: Placement, links: Sequence[Link]) -> list[Buffer]:
             if number == len(links):
                 is_behind = sizes[0] == sizes[1]
             else:
-                has_ring = number > 0 or _copies_its_input(links[0])
+                has_ring = number > 0 or copies_its_input(links[0].choice)
                 is_behind = has_ring and stays_behind(layers[number:], *sizes)
             is_safe[view.buffer] = is_safe.get(view.buffer, True) and is_in_order and is_behind
     return [
@@ -71,13 +71,6 @@ def overwritable(placement: Placement, links: Sequence[Link]) -> list[Buffer]:
         for buffer, safe in is_safe.items()
         if safe and buffer.space is Space.ARENA and buffer.size >= result.buffer.size
     ]
-
-
-def _copies_its_input(link: Link) -> bool:
-    choice = link.choice
-    if choice and isinstance(choice.algorithm, McuAlgorithm):
-        return choice.algorithm.copies_its_input(choice.schedule.knobs)
-    return False
 
 
 class _Reads(Elements):

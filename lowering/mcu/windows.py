@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -12,19 +11,23 @@ import numpy as np
 from convoy.dialect.types import I32, ceil_div
 from convoy.lowering.cpu.conv.algorithm import Parameters
 from convoy.lowering.cpu.conv.stage import Shares, Sink, Stage
-from convoy.lowering.cpu.instructions import dot_for
 from convoy.lowering.cpu.module import CpuKernel
 from convoy.lowering.emit.control import tiles
 from convoy.lowering.emit.index import Index, vector_at
 from convoy.lowering.emit.memory import Pointer, Tensor, keep_loads_apart, opaque
 from convoy.lowering.emit.value import Val, constant, from_lanes
-from convoy.lowering.mcu.algorithm import McuAlgorithm, padded_feed
-from convoy.lowering.mcu.dot import McuDot
+from convoy.lowering.mcu.algorithm import (
+    CODE_WEIGHT,
+    FINISHING,
+    TRIP,
+    McuAlgorithm,
+    RowStage,
+    padded_feed,
+)
 from convoy.lowering.schedule.algorithm import Knobs
 
 _LONGEST_TILE = 150
-_TRIP, _CHANNEL, _FINISHING = 4, 8, 7
-_CODE_WEIGHT = 20
+_CHANNEL = 8
 
 
 class Windows(McuAlgorithm):
@@ -32,14 +35,6 @@ class Windows(McuAlgorithm):
 
     name = "windows"
     row_knobs: ClassVar[Knobs | None] = {}
-
-    @functools.cached_property
-    def dot(self) -> McuDot:
-        return McuDot(**vars(dot_for(self.workload, self.target)))
-
-    @property
-    def lanes(self) -> int:
-        return self.target.vector_bytes // I32.itemsize
 
     @property
     def length(self) -> int:
@@ -60,31 +55,32 @@ class Windows(McuAlgorithm):
 
     def _instructions(self) -> int:
         """For one pixel of a tile."""
-        step = 2 if self.dot.has_helium else 5
-        return self.lanes * step * ceil_div(self.length, self.dot.depth) + _FINISHING + 2
+        if self.dot.has_helium:  # A load and a product for each step, and two moves into a vector.
+            return self.lanes * 2 * ceil_div(self.length, self.dot.depth) + 2 + FINISHING
+        return ceil_div(5 * self.length, self.dot.depth) + FINISHING
 
     def cost(self, knobs: Knobs) -> float:
         g, pixels = self.geometry, int(knobs["pixels"])
         if pixels > 16:
             return math.inf
-        loading = self.lanes * ceil_div(self.length, self.dot.depth) + _TRIP
+        loading = self.lanes * ceil_div(self.length, self.dot.depth) + TRIP
         row = (
             g.out_width * self._instructions() + ceil_div(g.out_width, pixels) * loading + _CHANNEL
         )
         code = (pixels + g.out_width % pixels) * self._instructions()
-        return g.out_height * ceil_div(g.out_channels, self.lanes) * row + _CODE_WEIGHT * code
+        return g.out_height * ceil_div(g.out_channels, self.lanes) * row + CODE_WEIGHT * code
 
     def stage(self, kernel: CpuKernel, parameters: Parameters, knobs: Knobs) -> Stage:
         return WindowsStage(self, kernel, parameters, knobs["pixels"])
 
 
-class WindowsStage(Stage):
+class WindowsStage(RowStage):
     def __init__(
         self, algorithm: Windows, kernel: CpuKernel, parameters: Parameters, pixels: int
     ) -> None:
         g, dot = self.geometry, self.dot = algorithm.geometry, algorithm.dot
         self.lanes, self.pixels, self.length = algorithm.lanes, pixels, algorithm.length
-        self.steps, self.rows_held = g.out_height, g.rows.span
+        self.steps, self.rows_held, self.rows_passed = g.out_height, g.rows.span, g.rows.stride
         source, zero = algorithm.workload.input_dtype, parameters.zero_point
         self.feed = padded_feed(g, dot, source, zero, dense=True)
         windows = np.zeros((g.columns.span, g.rows.span, g.out_channels), dot.weight)
@@ -96,10 +92,6 @@ class WindowsStage(Stage):
         ordered = steps.reshape(-1, dot.depth, g.out_channels)[:, order].reshape(steps.shape)
         self.weights = kernel.constant(dot.pack(ordered, 1)[:, :, 0].copy())
         self.bias = kernel.constant(parameters.bias_for(self.feed.fill).astype(I32))
-
-    def rows_read(self, step: Index) -> tuple[Index, Index]:
-        first = step * self.geometry.rows.stride
-        return first, first + self.rows_held
 
     def emit(self, image: Tensor, sink: Sink, step: Index, shares: Shares) -> None:
         g = self.geometry
