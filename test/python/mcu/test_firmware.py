@@ -63,6 +63,14 @@ def test_the_example_links_with_clang_and_needs_nothing_else(tmp_path):
     assert ran.returncode == 0 and ran.stderr.endswith(SEEN)
 
 
+def test_an_archive_of_the_first_format_still_runs(tmp_path):
+    convoy.load(Path(__file__).with_name("stripes_v1.a")).save(tmp_path / "renamed.a")
+    image = np.zeros((1, 16, 16, 1), np.int8)
+    image[:, :, ::4] = 100
+    with open_device(convoy.load(tmp_path / "renamed.a"), simulate=True) as device:
+        assert DIRECTIONS[device.run({"image": image})["scores"].argmax()] == "vertical"
+
+
 COUNT_DOWN = """{
   int trips = *(const int *)inputs[0];
   if (trips == 0) *(int *)arena = 5;
