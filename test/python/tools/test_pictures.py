@@ -1,5 +1,6 @@
 """The commands with a frame: pictures in, boxes drawn, and the C example on raw frames."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from support.processes import needs_program, output_of
 
 FRAME = convoy.Frame(150, 86, "bgr", stride=512)
 FLAGS = ("--frame", str(FRAME), "--detections", "score=0.6")
-EXAMPLE = Path(__file__).parents[3] / "examples" / "c" / "detect.c"
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples" / "c" / "detect.c"
 
 
 @pytest.fixture
@@ -85,6 +87,16 @@ def test_check_notices_other_detections(expected):
     other = Options(frame=f"{FRAME} mean=40", detections="score=0.6")
     inputs = {"images": noise_frame(FRAME)}
     assert not Checker(Path("yolo.onnx"), other).check(model, inputs, 1e-4, diagnose=False).passed
+
+
+def test_the_benchmark_gives_a_ratio(command, expected, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import frames
+
+    monkeypatch.setattr(frames, "FORMATS", ["gray"])
+    monkeypatch.setattr(frames, "FITS", ["crop"])
+    monkeypatch.setattr("sys.argv", ["frames", "yolo.onnx", "--picture", "photo.png", "--runs=1"])
+    assert re.search(r"\| gray \| \d+\.\d\dx \|", command(main=lambda _: frames.main()).out)
 
 
 def test_the_c_example(command, expected, tmp_path):
