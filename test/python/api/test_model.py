@@ -110,7 +110,7 @@ def test_dropped_models_leave_nothing_open(tmp_path):
         (lambda whole: whole[:-1], "truncated"),
         (lambda whole: whole.replace(b".convoy.", b".other.."), "not a library that Convoy"),
         (lambda whole: whole.replace(b'"inputs"', b'"inputz"'), "damaged"),
-        (lambda whole: whole.replace(b'version": 1', b'version": 2'), "format version 2.*upgrade"),
+        (lambda whole: whole.replace(b'version": 1', b'version": 9'), "format version 9.*upgrade"),
         (lambda whole: b"!<arch>\n", "it is an archive"),
     ],
 )
