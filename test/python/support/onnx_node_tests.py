@@ -122,9 +122,9 @@ Some limits hold for every op:
   bfloat16, and 8-bit and smaller floats are refused. 4-bit and 2-bit integers can be weights or lie
   between a quantise and a dequantise, but cannot be inputs or outputs.
 - **Tensors only**: no maps or optionals, and no sequence as a model's input or output.
-- **Shapes follow from the inputs' shapes**, which may [vary within ranges](shapes.md). So an operand
-  that decides one (a target shape, axes, pads, `k`, scales) must be constant or follow from other
-  shapes. `--constant` pins such an input. [A session](session.md) and `convoy.backend` do so
+- **Shapes follow from the inputs' shapes**, which may [vary within ranges](shapes.md). So an
+  operand that decides one (a target shape, axes, pads, `k`, scales) must be constant or follow from
+  other shapes. `--constant` pins such an input. [A session](session.md) and `convoy.backend` do so
   themselves, and compile again when the input changes.
 
 "After NMS" marks the ops that take a tensor whose length [depends on NMS](detectors.md).
