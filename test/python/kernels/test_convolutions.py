@@ -129,7 +129,8 @@ def test_kernels_match_the_reference(family, data):
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "aarch64", "cortex-a76", "armv7"])
 def test_every_algorithm_on_other_targets(target):
-    check_layers(every_algorithm(F32) + every_algorithm(U8), target=target)
+    pointwise = ConvCase(inputs=66, outputs=64, kernel=(1, 1), pads=(0,) * 4, schedule=STRASSEN)
+    check_layers([*every_algorithm(F32), *every_algorithm(U8), pointwise], target=target)
 
 
 @pytest.mark.parametrize("dtype", [I8, U8])

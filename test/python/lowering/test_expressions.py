@@ -141,6 +141,7 @@ def test_activations_are_short():
     assert vector_arithmetic("dequantize(x0, 0.5, 0.0)", np.int8) == ["vcvtdq2ps", "vmulps"]
     silu = vector_arithmetic("silu(x0)")
     assert len(silu) <= 13 and silu.count("vdivps") == 1
-    assert len(vector_arithmetic("gelu(x0)")) <= 16
+    gelu = vector_arithmetic("gelu(x0)")
+    assert len(gelu) <= 14 and "vdivps" not in gelu
     assert len(vector_arithmetic("mish(x0)")) <= 20
     assert vector_arithmetic("quantize_u8(x0, 1.0, 4.0)")[:3] == ["vmaxps", "vminps", "vaddps"]
