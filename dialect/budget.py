@@ -22,7 +22,7 @@ class Budget:
 
     def spend(self, nbytes: int, what: str) -> None:
         """Call this before the memory is taken."""
-        self.spent += nbytes
+        self.spent += int(nbytes)  # No constant has a size that varies.
         require(
             self.spent <= BASE_BYTES + BYTES_PER_STORED_BYTE * self.stored,
             f"{what} takes the constants that are computed at compile time to "

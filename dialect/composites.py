@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 
+import numpy as np
+
 from convoy.dialect.expr import Arg, call
+from convoy.dialect.extent import capacity, varies
 from convoy.dialect.ops import (
     Broadcast,
     GatherElements,
@@ -17,7 +21,8 @@ from convoy.dialect.ops import (
     constant,
     elementwise,
 )
-from convoy.dialect.types import I32, Value, shape_of, with_extent
+from convoy.dialect.types import I32, Value, dtype_of, shape_of, with_extent
+from convoy.dialect.window import Window
 
 _SQUARED_ERROR = "mul(sub(x0, x1), sub(x0, x1))"
 
@@ -53,6 +58,31 @@ def shifted(x: Value, axis: int, distance: int) -> Value:
     shape = shape_of(x)
     pads = with_extent((0,) * 2 * len(shape), axis + len(shape) * (distance < 0), abs(distance))
     return slice_axis(Pad(x, pads).build(), axis, max(-distance, 0), shape[axis])
+
+
+def padded_apart(
+    x: Value, axes: Sequence[Window], fill: float = 0
+) -> tuple[Value, tuple[Window, ...]]:
+    """Windows of the last axes whose pads do not vary, and `x` with the pads that had to."""
+    shape = shape_of(x)
+    steady = [_steady(*each) for each in zip(axes, shape[-len(axes) :], strict=True)]
+    apart = [Window()] * (len(shape) - len(axes))
+    apart += [Window() if kept else window for window, kept in zip(axes, steady, strict=True)]
+    if any(pads := (*(each.before for each in apart), *(each.after for each in apart))):
+        x = Pad(
+            x, pads, "constant", constant(np.array(fill, dtype_of(x))) if fill else None
+        ).build()
+    bare = (dataclasses.replace(window, before=0, after=0) for window in axes)
+    return x, tuple(kept or other for kept, other in zip(steady, bare, strict=True))
+
+
+def _steady(window: Window, extent: int) -> Window | None:
+    """Padding at the end that no window reaches does no harm."""
+    if not varies(window.before, window.after):
+        return window
+    widest = dataclasses.replace(window, after=capacity(window.after))
+    is_alike = not varies(window.before) and widest.positions(extent) == window.positions(extent)
+    return widest if is_alike else None
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:

@@ -63,6 +63,14 @@ def test_layers_compute_what_keras_does(path):
     assert_matches(interpret(import_model(path, input_shapes=shapes), inputs), expected)
 
 
+@pytest.mark.parametrize("name", ["channels_last_2d", "nested"])
+def test_sizes_may_vary(name):
+    inputs, shapes, expected = recorded(FILES / f"{name}.keras")
+    ranges = {n: (range(1, 9), range(h, 40), range(w, 40), c) for n, (_, h, w, c) in shapes.items()}
+    graph = import_model(FILES / f"{name}.keras", input_shapes=ranges)
+    assert_matches(interpret(graph, inputs), expected)
+
+
 def test_a_compiled_model_matches_keras():
     inputs, shapes, expected = recorded(SEQUENTIAL)
     assert_matches(convoy.compile(SEQUENTIAL, input_shapes=shapes).run(inputs), expected)

@@ -310,3 +310,27 @@ def test_a_cut_cures_what_its_refusal_says():
     cut = {"outputs": ["features"], "constants": {"shape": [3, 2]}}
     ours = run_interpreted(content, {"x": net.feeds["x"]}, **cut)
     assert_close(ours, [np.tanh(net.feeds["x"]).reshape(3, 2)])
+
+
+def test_sizes_that_vary():
+    net, open_sides = Net(), {"shape_signature": np.int32([-1, -1, -1, 3])}
+    x = net.input("image", (1, 8, 8, 3), fields=open_sides)
+    small = net.CONV_2D(
+        x, net.random(4, 3, 3, 3), net.random(4), options=conv_options(stride=(2, 2))
+    )
+    sides = net.SLICE(
+        net.SHAPE(x, to={"type": "INT32"}, options=options("Shape", out_type=2)),
+        np.int32([1]),
+        np.int32([2]),
+    )
+    outputs = [
+        net.AVERAGE_POOL_2D(x, options=pool_options(3, 3, stride=(2, 2))),
+        net.RESIZE_BILINEAR(small, sides, options=options("ResizeBilinear")),
+    ]
+    for modes in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+        nearest = options("ResizeNearestNeighbor", **modes)
+        outputs.append(net.RESIZE_NEAREST_NEIGHBOR(small, sides, options=nearest))
+    file, ranges = net.file(*outputs), {"image": (range(1, 3), range(3, 30), range(3, 30), 3)}
+    for shape in [(1, 3, 29, 3), (2, 14, 9, 3)]:
+        feeds = {"image": net.random(*shape)}
+        assert_close(run_interpreted(file, feeds, input_shapes=ranges), run_litert(file, feeds))

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convoy.dialect.composites import padded_apart
 from convoy.dialect.errors import require
+from convoy.dialect.extent import maximum
 from convoy.dialect.ops import constant
 from convoy.dialect.types import F32, Array, Shape, Value, ceil_div, shape_of
 from convoy.dialect.window import Window
@@ -86,8 +88,14 @@ class KerasLayer:
         extents = (self.shape[axis] for axis in self.spatial_axes)
         return tuple(map(self._padded, map(Window, sizes, strides, dilations), extents))
 
+    def slid(self, sizes: Sequence[int], fill: float = 0) -> tuple[Value, tuple[Window, ...]]:
+        """The input and the windows over it. Pads that vary go into the input."""
+        after = (Window(),) * self.channels_last
+        x, windows = padded_apart(self.input, self.windows(sizes) + after, fill)
+        return x, windows[: len(sizes)]
+
     def _padded(self, window: Window, extent: int) -> Window:
-        total = max(window.reach(ceil_div(extent, window.stride)) - extent, 0)
+        total = maximum(window.reach(ceil_div(extent, window.stride)) - extent, 0)
         pads = {
             "valid": (0, 0),
             "same": (total // 2, total - total // 2),

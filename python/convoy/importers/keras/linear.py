@@ -32,14 +32,15 @@ def _convolve(
     layer: KerasLayer,
     kind: type[Conv | ConvTranspose],
     kernel: Array,
+    x: Value,
     windows: Sequence[Window],
     **more: object,
 ) -> Value:
     """`kernel` is `[*window, I, O]`. A 1-D layer becomes a 2-D one of height 1."""
     rows, columns = (Window(), *windows)[-2:]
-    x, height_axis = layer.input, layer.spatial_axes[0]
+    shape, height_axis = shape_of(x), layer.spatial_axes[0]
     if len(windows) == 1:
-        x = reshape(x, (*layer.shape[:height_axis], 1, *layer.shape[height_axis:]))
+        x = reshape(x, (*shape[:height_axis], 1, *shape[height_axis:]))
     weight = kernel.reshape(rows.size, columns.size, *kernel.shape[-2:]).transpose(3, 2, 0, 1)
     op = kind(_channels_first(layer, x), floats(weight), _bias(layer, len(weight)))
     y = _as_in_keras(layer, op.with_(**window_attributes((rows, columns)), **more).build())
@@ -52,7 +53,7 @@ def _convolve(
 def _conv(layer: KerasLayer) -> Value:
     sizes, groups = layer.per_axis("kernel_size"), layer.config.get("groups") or 1
     kernel = layer.weight(*sizes, layer.channels // groups, layer["filters"])
-    return _convolve(layer, Conv, kernel, layer.windows(sizes), groups=groups)
+    return _convolve(layer, Conv, kernel, *layer.slid(sizes), groups=groups)
 
 
 def _depthwise_kernel(layer: KerasLayer) -> Array:
@@ -64,7 +65,7 @@ def _depthwise_kernel(layer: KerasLayer) -> Array:
 @converts("DepthwiseConv{}D")
 def _depthwise(layer: KerasLayer) -> Value:
     kernel = _depthwise_kernel(layer)
-    return _convolve(layer, Conv, kernel, layer.windows(kernel.shape[:-2]), groups=layer.channels)
+    return _convolve(layer, Conv, kernel, *layer.slid(kernel.shape[:-2]), groups=layer.channels)
 
 
 @converts("SeparableConv{}D")
@@ -72,12 +73,13 @@ def _separable(layer: KerasLayer) -> Value:
     depthwise, filters = _depthwise_kernel(layer), layer["filters"]
     sizes, middle = depthwise.shape[:-2], depthwise.shape[-1]
     pointwise = layer.weight(*(1,) * len(sizes), middle, filters)
+    x, windows = layer.slid(sizes)
     y = SeparableConv(
-        _channels_first(layer, layer.input),
+        _channels_first(layer, x),
         floats(np.moveaxis(depthwise, (-1, -2), (0, 1))),
         floats(pointwise.reshape(middle, filters).T),
         _bias(layer, filters),
-        **window_attributes(layer.windows(sizes)),
+        **window_attributes(windows),
     ).build()
     return activate(layer, _as_in_keras(layer, y))
 
@@ -92,7 +94,9 @@ def _conv_transpose(layer: KerasLayer) -> Value:
         before, after = _crops(window, layer["padding"], extra)
         windows.append(Window(window.size, window.stride, window.dilation, before, max(after, 0)))
         growth.append(max(-after, 0))
-    return _convolve(layer, ConvTranspose, kernel, windows, output_padding=tuple(growth[-2:]))
+    return _convolve(
+        layer, ConvTranspose, kernel, layer.input, windows, output_padding=tuple(growth[-2:])
+    )
 
 
 def _crops(window: Window, padding: str, output_padding: int | None) -> tuple[int, int]:

@@ -19,10 +19,12 @@ def _kind(layer: KerasLayer) -> str:
 
 @converts("MaxPooling{}D", "AveragePooling{}D")
 def _pool(layer: KerasLayer) -> Value:
-    spatial = dict(zip(layer.spatial_axes, layer.windows(layer.per_axis("pool_size")), strict=True))
+    x, slid = layer.slid(layer.per_axis("pool_size"), -math.inf)
+    require(_kind(layer) == "max" or x == layer.input, "cannot average over padding that varies")
+    spatial = dict(zip(layer.spatial_axes, slid, strict=True))
     windows = [spatial.get(axis, Window()) for axis in range(len(layer.shape))]
     sizes = tuple(window.size for window in windows)
-    return Pool(layer.input, _kind(layer), sizes, **window_attributes(windows)).build()
+    return Pool(x, _kind(layer), sizes, **window_attributes(windows)).build()
 
 
 @converts("GlobalMaxPooling{}D", "GlobalAveragePooling{}D")

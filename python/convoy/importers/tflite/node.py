@@ -15,6 +15,7 @@ from convoy.dialect.ops import elementwise
 from convoy.dialect.types import F32, Array, Value, highest, lowest
 from convoy.importers.onnx import node as onnx_node
 from convoy.importers.onnx.builder import Builder
+from convoy.importers.onnx.lengths import is_counted
 from convoy.importers.onnx.ops.quantization import Scaling
 from convoy.importers.onnx.tensor import Tensor, broadcast_dims
 from convoy.importers.tflite.model import Operator, TensorInfo
@@ -93,6 +94,13 @@ class Node:
 
     def dims(self, position: int, role: str) -> list[int]:
         return self.contents.dims(position, role)
+
+    def sizes(self, position: int, role: str) -> tuple[int, ...]:
+        """They may follow the inputs' shapes, but no count."""
+        self.stored(position)
+        found = self.dims(position, role)
+        require(not is_counted(*found), f"{role} must be constant, but depends on NMS")
+        return tuple(found)
 
     def ints(self, position: int, role: str) -> tuple[int, ...]:
         self.stored(position)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from convoy.dialect.composites import reshape, transpose
+from convoy.dialect.composites import padded_apart, reshape, transpose
 from convoy.dialect.errors import require
 from convoy.dialect.ops import Conv, ConvTranspose
 from convoy.dialect.types import Shape, Value, shape_of
@@ -48,7 +48,7 @@ def _geometry(node: Node, axes: Sequence[Window]) -> dict[str, Any]:
 
 def convolve(node: Node, x: Value, weight: Value, bias: Value | None, zero_point: int = 0) -> Value:
     axes = windows.sliding_windows(node, _kernel(node, x, weight), shape_of(x)[2:])
-    x, axes = windows.padded_apart(x, axes, zero_point)
+    x, axes = padded_apart(x, axes, zero_point)
 
     def planar(x: Value, weight: Value, bias: Value | None) -> Value:
         return Conv(x, weight, bias, zero_point=zero_point, **_geometry(node, axes)).build()

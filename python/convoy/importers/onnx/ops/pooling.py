@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convoy.dialect.composites import broadcast
+from convoy.dialect.composites import broadcast, padded_apart
 from convoy.dialect.errors import require
 from convoy.dialect.expr import Arg, call
 from convoy.dialect.extent import capacity, maximum, minimum
@@ -16,7 +16,7 @@ from convoy.dialect.types import Shape, Value, ceil_div, dtype_of, lowest, shape
 from convoy.dialect.window import Window
 from convoy.importers.onnx.node import Node
 from convoy.importers.onnx.ops.elementwise import NO_FLOAT64, cast
-from convoy.importers.onnx.ops.windows import padded_apart, pads_of, sliding_windows
+from convoy.importers.onnx.ops.windows import pads_of, sliding_windows
 from convoy.importers.onnx.registry import Bounded, imports
 
 

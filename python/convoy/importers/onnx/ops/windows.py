@@ -5,12 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from convoy.dialect.errors import require
-from convoy.dialect.extent import capacity, maximum, varies
-from convoy.dialect.ops import Pad, constant
-from convoy.dialect.types import Value, ceil_div, dtype_of, shape_of
+from convoy.dialect.extent import maximum
+from convoy.dialect.types import ceil_div
 from convoy.dialect.window import Window, windows
 from convoy.importers.onnx.node import Node
 
@@ -46,30 +43,6 @@ def sliding_windows(node: Node, kernel: Sequence[int], image: Sequence[int]) -> 
         )
         for window, extent in zip(declared, image, strict=True)
     )
-
-
-def padded_apart(
-    x: Value, axes: Sequence[Window], fill: float = 0
-) -> tuple[Value, tuple[Window, ...]]:
-    """Windows of the last axes whose pads do not vary, and `x` with the pads that had to."""
-    shape = shape_of(x)
-    steady = [_steady(*each) for each in zip(axes, shape[-len(axes) :], strict=True)]
-    apart = [Window() if kept else window for window, kept in zip(axes, steady, strict=True)]
-    if any(pads := pads_of([*[Window()] * (len(shape) - len(axes)), *apart])):
-        x = Pad(
-            x, pads, "constant", constant(np.array(fill, dtype_of(x))) if fill else None
-        ).build()
-    bare = (dataclasses.replace(window, before=0, after=0) for window in axes)
-    return x, tuple(kept or other for kept, other in zip(steady, bare, strict=True))
-
-
-def _steady(window: Window, extent: int) -> Window | None:
-    """Padding at the end that no window reaches does no harm."""
-    if not varies(window.before, window.after):
-        return window
-    widest = dataclasses.replace(window, after=capacity(window.after))
-    is_alike = not varies(window.before) and widest.positions(extent) == window.positions(extent)
-    return widest if is_alike else None
 
 
 def pads_of(axes: Sequence[Window]) -> tuple[int, ...]:

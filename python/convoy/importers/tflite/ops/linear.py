@@ -81,7 +81,10 @@ def _convolve_back(
     """The gradient of the convolution that would take an image of these extents."""
     x, weight, bias = operands
     axes = windows(weight.shape[2:], strides, dilations, (0, 0) * len(strides))
-    require(len(extents) == len(axes) and min(extents) > 0, f"cannot give an image of {extents}")
+    require(
+        len(extents) == len(axes) and all(each > 0 for each in extents),
+        f"cannot give an image of {extents}",
+    )
     before = [_leading_pad(*each) if same else 0 for each in zip(axes, extents, strict=True)]
     excess = [
         window.reach(given) - pad - wanted
@@ -94,8 +97,8 @@ def _convolve_back(
         bias,
         strides=strides,
         dilations=dilations,
-        pads=[*before, *(max(each, 0) for each in excess)],
-        output_padding=[max(-each, 0) for each in excess],
+        pads=[*map(int, before), *(max(int(each), 0) for each in excess)],
+        output_padding=[max(-int(each), 0) for each in excess],
     )
     return node.activated(channels_last(node, result))
 
@@ -108,7 +111,7 @@ def _leading_pad(window: Window, extent: int) -> int:
 def transposed_conv(node: Node) -> Tensor:
     weight = node.onnx("Transpose", image(node, 1), perm=(3, 0, 1, 2))
     operands = image(node, 2), weight, _bias(node, 3, x=2)
-    extents, strides = node.ints(0, "the output shape")[1:-1], per_axis(node, "stride_{}", 2)
+    extents, strides = node.sizes(0, "the output shape")[1:-1], per_axis(node, "stride_{}", 2)
     return _convolve_back(node, operands, extents, strides, (1, 1), is_same(node))
 
 
@@ -117,7 +120,7 @@ def transposed_conv_3d(node: Node) -> Tensor:
     weight = node.onnx("Transpose", image(node, 1, 3), perm=(4, 3, 0, 1, 2))
     operands = image(node, 2, 3), weight, _bias(node, 3, x=2)
     steps = per_axis(node, "stride_{}", 3), per_axis(node, "dilation_{}_factor", 3)
-    extents = node.ints(0, "the output shape")[1:-1]
+    extents = node.sizes(0, "the output shape")[1:-1]
     return _convolve_back(node, operands, extents, *steps, is_same(node))
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from convoy.dialect.errors import require
-from convoy.dialect.ops import Gather, Resize, constant
+from convoy.dialect.extent import capacity, minimum, varies
+from convoy.dialect.ops import Gather, Resize, constant, elementwise
 from convoy.dialect.types import F32, I32, Array, Shape, Value
+from convoy.importers.onnx.lengths import as_value, counting
 from convoy.importers.onnx.ops.constants import require_generable
 from convoy.importers.onnx.tensor import Tensor
 from convoy.importers.tflite.node import Node, imports, static
@@ -14,9 +16,12 @@ from convoy.importers.tflite.ops.images import image
 
 
 def _resized_shape(node: Node, x: Tensor) -> Shape:
-    size = node.ints(1, "the size")
-    require(len(size) == 2 and min(size) > 0 and all(x.shape), f"cannot resize {x.shape} to {size}")
-    require_generable(max(size))
+    size = node.sizes(1, "the size")
+    require(
+        len(size) == 2 and all(each > 0 for each in size) and all(x.shape),
+        f"cannot resize {x.shape} to {size}",
+    )
+    require_generable(max(map(capacity, size)))
     return (x.shape[0], *size, x.shape[3])
 
 
@@ -42,6 +47,15 @@ def _nearest(old: int, new: int, corners: bool, centers: bool) -> Array:
     return np.asarray(np.minimum(np.floor(where.astype(float) + corners / 2), old - 1), I32)
 
 
+def _nearest_at_run_time(old: int, new: int, corners: bool, centers: bool) -> Value:
+    shorter = minimum(new - 1, 1) * corners
+    where = f"mul(add(to_f32(x0), {centers / 2}), div(to_f32(x1), to_f32(x2)))"
+    formula = f"to_i32(min(floor(add(to_f64({where}), {corners / 2})), to_f64(x3)))"
+    return elementwise(
+        formula, counting(new), *map(as_value, (old - shorter, new - shorter, old - 1))
+    )
+
+
 @imports("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(node: Node) -> Value:
     """LiteRT multiplies by the inverse scale, so at a tie it can pick another pixel than ONNX."""
@@ -51,6 +65,16 @@ def resize_nearest(node: Node) -> Value:
         "align_corners" if corners else "tf_half_pixel_for_nn" if centers else "asymmetric"
     )
     op = Resize(x, shape, "nearest", coordinates, "round_prefer_ceil" if corners else "floor")
+    if varies(*source.shape[1:3], *shape[1:3]):
+        pairs = zip(source.shape[1:3], shape[1:3], strict=True)
+        if not corners and all(new in (old, 2 * old, 4 * old, 8 * old) for old, new in pairs):
+            return (
+                op.build()
+            )  # These scales are exact, so nothing lands on the wrong side of a tie.
+        for axis in (1, 2):
+            picked_at_run = _nearest_at_run_time(source.shape[axis], shape[axis], corners, centers)
+            x = Gather(x, picked_at_run, axis).build()
+        return x
     picks = {a: _nearest(source.shape[a], shape[a], corners, centers) for a in (1, 2)}
     if all(np.array_equal(op.samples(axis)[0], picked) for axis, picked in picks.items()):
         return x if shape == source.shape else op.build()
