@@ -154,7 +154,7 @@ class Extent(_Integer):
         return _narrowed_by_cases(self, *(_bounds_by_trial(self) or (low, high)))
 
     def _takes(self, other: object) -> bool:
-        if isinstance(other, float):
+        if isinstance(other, float | np.floating | np.ndarray):
             self._refuse()
         return _is_size(other)
 
@@ -182,10 +182,10 @@ class Extent(_Integer):
         return _polynomial(product)
 
     def __floordiv__(self, other: int) -> int:
-        return _floor_quotient(self, other) if _is_size(other) else NotImplemented
+        return _floor_quotient(self, other) if self._takes(other) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> int:
-        return _floor_quotient(other, self) if _is_size(other) else NotImplemented
+        return _floor_quotient(other, self) if self._takes(other) else NotImplemented
 
     def __mod__(self, other: int) -> int:
         return self - self // other * other

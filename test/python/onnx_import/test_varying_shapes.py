@@ -110,7 +110,7 @@ def test_a_range_frees_a_fixed_dimension_if_it_holds_its_size():
         import_model(model, input_shapes={"x": (2, range(16, 99, 16))})
 
 
-@pytest.mark.parametrize("name", ["same_padding", "resizes", "anchor_grid", "attention", "masks"])
+@pytest.mark.parametrize("name", ["same_padding", "slices", "anchor_grid", "attention", "masks"])
 @pytest.mark.parametrize("layout", [None, "NCHW8c"])
 def test_the_graph_passes_keep_the_results(name, layout):
     model, ranges = model_of(name)
