@@ -28,6 +28,8 @@ class SideTables:
     budget: Budget = field(default_factory=Budget)
     shared_values: dict[object, Value] = field(default_factory=dict)
     """While a model is imported: what holds each size, and other values that are built once."""
+    sums: dict[object, int] = field(default_factory=dict)
+    """Likewise: the size that stands for each sum of very many."""
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def add_weight(self, array: Array, hint: str) -> str:

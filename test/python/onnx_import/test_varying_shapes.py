@@ -161,3 +161,13 @@ def test_the_commands_take_ranges(tmp_path, monkeypatch, capsys):
     assert "reference: onnxruntime" in capsys.readouterr().out
     assert cli.main(f"explain {ranges} -o net.html".split()) == 0
     assert "(2*d2 - 2)" in (tmp_path / "net.html").read_text()
+
+
+def test_the_counts_of_hundreds_of_classes_add_up():
+    net, classes = Net(), 320
+    boxes, scores = net.input("boxes", (1, 4, 4)), net.input("scores", (1, classes, 4))
+    parts = net.Split(scores, axis=1, num_outputs=classes, outputs=classes)
+    kept = [net.NonMaxSuppression(boxes, each, [2], [0.3], [1.0]) for each in parts]
+    rows = net.Add(net.Concat(*kept, axis=0), net.Concat(*kept[::-1], axis=0))
+    model = net.model(net.Slice(rows, [0], net.Min(size(net, rows, 0), 100), [0]))
+    assert_close(run_in_numpy(import_model(model), net.feeds), run_onnxruntime(model, net.feeds))

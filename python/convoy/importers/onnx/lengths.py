@@ -7,6 +7,7 @@ hold one, so a tensor with such an extent is stored with room for the most that 
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,6 +33,7 @@ from convoy.dialect.ops import Concat, Iota, Reduce, Size, constant, elementwise
 from convoy.dialect.side_tables import ACTIVE, spend
 from convoy.dialect.types import I32, MAX_TENSOR_BYTES, Shape, Value
 
+_MAX_SUMMED_COUNTS = 200
 _FORMULAS = {
     "min": "min(x0, x1)",
     "max": "max(x0, x1)",
@@ -50,8 +52,19 @@ def new_count(value: Value, low: int, high: int) -> int:
     count = Count(f"n{len(shared)}", 0, high - low, high - low)
     shared[count] = elementwise(call("sub", Arg(0), low), value) if low else value
     if varies(size := count.extent + low):
-        shared[size] = value
+        shared[str(size)] = value
     return size
+
+
+def total(sizes: Sequence[int]) -> int:
+    """A detector may join one result for each class. The sum of very many is a count of its own."""
+    if len(symbols_of(sizes)) <= _MAX_SUMMED_COUNTS or varies(*rooms(sizes)):
+        return sum(sizes)
+    known, key = ACTIVE.get().sums, frozenset(Counter(map(str, sizes)).items())
+    if key not in known:  # The boxes and the scores of the same results must agree in length.
+        value = _summed([*map(as_value, sizes)])
+        known[key] = new_count(value, sum(map(least, sizes)), sum(map(capacity, sizes)))
+    return known[key]
 
 
 def is_counted(*sizes: int) -> bool:
@@ -75,13 +88,13 @@ def _extreme(size: int, sign: int) -> int:
     has_signs = any(len(factors) > 1 and e.low < 0 for factors, _ in terms for e in factors)
     if has_signs or all(isinstance(each, Count) for each in symbols_of([size])):
         return bounds(size)[sign > 0]
-    total = 0
+    bound = 0
     for factors, coefficient in terms:
         term = coefficient
         for factor in factors:
             term *= _extreme_of_factor(factor, sign * coefficient)
-        total += term
-    return total
+        bound += term
+    return bound
 
 
 def _extreme_of_factor(factor: Factor, sign: int) -> int:
@@ -107,14 +120,11 @@ def as_value(size: int) -> Value:
     if not is_counted(size):
         return Size(size).build() if varies(size) else constant(np.int64(size))
     shared = ACTIVE.get().shared_values
-    if size not in shared:
+    if str(size) not in shared:  # By its text, since like counts have one hash.
         terms = [_term(*each) for each in terms_of(size).items() if each[0]]
-        total = terms[0]
-        if len(terms) > 1:  # A detector may join one result for each class.
-            total = reshape(Reduce(_joined(terms), "sum", (0,)).build(), ())
-        rest = fixed_part(size)
-        shared[size] = elementwise(call("add", Arg(0), rest), total) if rest else total
-    return shared[size]
+        value, rest = _summed(terms), fixed_part(size)
+        shared[str(size)] = elementwise(call("add", Arg(0), rest), value) if rest else value
+    return shared[str(size)]
 
 
 def _term(factors: Sequence[Factor], coefficient: int) -> Value:
@@ -133,6 +143,12 @@ def as_vector(sizes: Sequence[int]) -> Value:
     if not varies(*sizes):
         return constant(np.array(sizes, np.int64))
     return _joined([*map(as_value, sizes)])
+
+
+def _summed(scalars: Sequence[Value]) -> Value:
+    if len(scalars) == 1:
+        return scalars[0]
+    return reshape(Reduce(_joined(scalars), "sum", (0,)).build(), ())
 
 
 def _joined(scalars: Sequence[Value]) -> Value:

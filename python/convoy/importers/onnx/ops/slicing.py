@@ -23,7 +23,15 @@ from convoy.dialect.ops import (
 )
 from convoy.dialect.ops.movement import PAD_MODES
 from convoy.dialect.types import Value, ceil_div, shape_of, with_extent
-from convoy.importers.onnx.lengths import as_value, as_vector, counting, is_counted, room, rooms
+from convoy.importers.onnx.lengths import (
+    as_value,
+    as_vector,
+    counting,
+    is_counted,
+    room,
+    rooms,
+    total,
+)
 from convoy.importers.onnx.node import Node, normalized_axes
 from convoy.importers.onnx.ops.shapes import extents, reshaped
 from convoy.importers.onnx.registry import Bounded, imports
@@ -118,7 +126,7 @@ def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
         return pieces[0]
     value = Concat(tuple(each.value for each in pieces), axis).build()
     columns = list(zip(*(each.dims for each in pieces), strict=True))
-    dims = [sum(column) if a == axis else common_dim(column) for a, column in enumerate(columns)]
+    dims = [total(column) if a == axis else common_dim(column) for a, column in enumerate(columns)]
     if any(each.axis == axis for each in pieces[:-1]):
         return Tensor.of(Gather(value, _skip_gaps(columns[axis], dims[axis]), axis).build(), dims)
     return Tensor.of(value, dims, zeroed=all(each.zeroed or not each.length for each in pieces))
