@@ -12,6 +12,7 @@ from convoy.passes.frames.geometry import FITS
 from support.emulation import needs_qemu
 from support.frames import noise_frame, opencv_nms, reference_detections, small_yolo
 from support.onnx_models import Net, assert_close
+from support.processes import needs_program
 
 WIDTH, HEIGHT, BOXES, CLASSES = 64, 48, 50, 5
 
@@ -36,6 +37,17 @@ def test_from_a_frame_to_detections(target, format, fit):
         found = device.run({"images": data})
     assert list(found) == ["boxes", "scores", "labels"]
     assert 5 < len(found["boxes"]) < 40 and len(set(found["labels"])) > 1
+    assert_close(found.values(), reference_detections(source, data, frame, score=0.6))
+
+
+def test_helium_widens_part_of_a_register_of_bytes():
+    """LLVM loops for ever on the shuffles of this frame, unless they are fenced."""
+    needs_program("qemu-system-arm")
+    source, frame = small_yolo(), Frame(128, 96)
+    data = noise_frame(frame)
+    model = convoy.compile(source, frame=frame, detections="score=0.6", target="cortex-m55")
+    with open_device(model, simulate=True) as device:
+        found = device.run({"images": data})
     assert_close(found.values(), reference_detections(source, data, frame, score=0.6))
 
 
