@@ -70,7 +70,7 @@ def _quantize_layers(
         for number, op in enumerate(placement.layers)
     ]
     insert_integers(graph, placement, {n: e for n, e in rounded.items() if n not in harmful})
-    return replace(report, errors=errors, sizes=mixer.sizes, layers=[*layers, *report.layers])
+    return replace(report, errors=errors, sizes=mixer.least_sizes, layers=[*layers, *report.layers])
 
 
 def _calibrated(

@@ -40,10 +40,15 @@ class Mixer:
         self._feeds = list(samples.feeds(samples.judged, "judging"))
         self._expected = expected
         self._parts = {name: parts_of(value) for name, value in judged_tensors(graph.main)}
-        self.sizes: dict[str, list[float]] = {
-            name: sizes_of([each[number] for each in expected], parts).tolist()
+        self._sizes = {
+            name: sizes_of([each[number] for each in expected], parts)
             for number, (name, parts) in enumerate(self._parts.items())
         }
+
+    @property
+    def least_sizes(self) -> dict[str, float]:
+        """One for each output, since other passes may cut it into other parts."""
+        return {name: float(min(e[e > 0], default=0)) for name, e in self._sizes.items()}
 
     def settle(self, max_error: float) -> tuple[dict[int, float], dict[str, float]]:
         """The layers to leave in float, each with the error that it causes alone, and the errors
@@ -102,7 +107,7 @@ class Mixer:
                 [each[number] for each in results.values()],
                 [self._expected[at][number] for at in results],
                 parts,
-                self.sizes[name],
+                self._sizes[name],
             )
             for number, (name, parts) in enumerate(self._parts.items())
         }

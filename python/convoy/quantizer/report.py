@@ -34,8 +34,8 @@ class QuantizationReport:
 
     errors: Mapping[str, float]
     """Of each output, on the judged samples."""
-    sizes: Mapping[str, Sequence[float]]
-    """The typical norm of each output there, or of each tensor that it is concatenated from."""
+    sizes: Mapping[str, float]
+    """The typical norm of each output there, or of the least of its concatenated parts."""
     max_error: float
     layers: Sequence[LayerReport]
     calibrated: Sequence[str]

@@ -10,7 +10,7 @@ from PIL import Image
 
 import convoy
 from convoy.pictures import read_frame
-from support.calibrated import pictures, residual_classifier, yolov8
+from support.calibrated import FloatNet, pictures, residual_classifier, yolov8
 
 INT8 = "--precision", "int8", "--calibration", "samples"
 FRAME = "width=48 height=40 format=nv12"
@@ -54,6 +54,15 @@ def test_check_holds_the_build_to_the_float_model(command, arrays):
     status, out, _ = command("check", "net.onnx", *INT8, "--input", "bright.npy")
     assert status == 1
     assert "int8 loses too much on this input" in out
+
+
+def test_check_takes_an_output_whose_parts_the_passes_change(command, arrays):
+    net = FloatNet()
+    x = net.input("x", (1, 3, 16, 16))
+    first, second = (net.conv(x, 3, 4) for _ in range(2))
+    joined = net.Concat(*net.Split(first, outputs=2, num_outputs=2, axis=1), second, axis=1)
+    onnx.save(net.model(joined), "net.onnx")
+    assert "check passed" in command("check", "net.onnx", *INT8).out
 
 
 def test_an_emitted_graph_is_checked_against_its_float_model(command, arrays):
