@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar
 
+from convoy.dialect.extent import varies
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.types import TensorType, ceil_div
 from convoy.lowering.cpu.conv.algorithm import CpuAlgorithm, Parameters
@@ -72,13 +73,21 @@ class Transformed(CpuAlgorithm):
     def _input_bytes(self, b: Blocking) -> int:
         return b.block * b.transform.positions * b.transform.matrix[0] * self.dot.operand.itemsize
 
+    def _growth_cycles(self, transform: Transform) -> float:
+        """A smaller image than the typical one has too little work to hide grown weights behind."""
+        if not varies(self.workload.sizes.height, self.workload.sizes.width):
+            return 0
+        plain = self.workload.weight_count * self.dot.weight.itemsize
+        return (self._weight_bytes(transform) - plain) / self.target.costs.memory_rate
+
     def product_cycles(self, b: Blocking) -> float:
         """Of all the products, with the traffic of their weights."""
         t, dot = b.transform, self.dot
         per_step = cycles_per_step(dot, b.block, b.pixels, b.vectors) * b.groups * b.panels
         steps = ceil_div(t.matrix[0], dot.depth) + self.target.costs.winograd_steps
         arithmetic = t.tiles / b.block * per_step * t.positions * steps
-        return with_weight_traffic(arithmetic, self._weight_bytes(t), b.steps, self.target)
+        cycles = with_weight_traffic(arithmetic, self._weight_bytes(t), b.steps, self.target)
+        return cycles + self._growth_cycles(t)
 
     def waiting_cycles(self, b: Blocking) -> float:
         """For the inputs and sums of all the blocks, where those leave the core's cache."""

@@ -15,8 +15,10 @@ from convoy.dialect.function import Port
 from convoy.dialect.graph import Graph
 from convoy.dialect.interpreter import interpret
 from convoy.dialect.layout import NCHW
+from convoy.dialect.op import producer
 from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import F32, I8, I32, U8, TensorType, shape_of
+from convoy.lowering.families import backend_for
 from convoy.lowering.target import host_arch, resolve_target
 from convoy.options import Options
 from support.emulation import needs_qemu
@@ -239,3 +241,15 @@ def test_selections():
         return [first, found, *ops.TopK(scores, minimum(count, 7), 2).build_all()]
 
     check(build, Symbol("n", 1, 3, 1), Symbol("count", 5, 1500, 100))
+
+
+def test_a_layer_that_may_meet_smaller_images_grows_its_weights_less():
+    def growth(side):
+        case = ConvCase(inputs=256, outputs=256)
+        network = Network(lambda net: [net.conv(case, net.input(1, side, side, 256))])
+        backend = backend_for(resolve_target("x86-64-v3"), "f32")
+        with network.graph as graph:
+            layer = producer(graph.outputs[0].value)
+            return backend.scheduler.choose(backend.workload(layer), layer.schedule).weight_growth
+
+    assert 1 < growth(Symbol("side", 2, 40, 14).extent) < growth(14)
