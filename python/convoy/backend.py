@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
+from convoy import api
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.types import Array
 from convoy.importers.cut import Cut
@@ -33,11 +34,31 @@ def input_names(model: onnx.ModelProto) -> list[str]:
     return [each.name for each in model.graph.input if each.name not in constants]
 
 
+class _EachShapeApart:
+    """For `io_layout`, which a session does not take. The cache spares it repeated compiles."""
+
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        self._model, self._options = model, options
+
+    def run(self, output_names: None, feed: Mapping[str, Array]) -> list[Array]:
+        if set(feed) != set(names := input_names(self._model)):
+            raise ConvoyError(f"the model's inputs are {names}, not {list(feed)}")
+        special = specialize(self._model, feed)
+        arrays = {name: feed[name] for name in input_names(special)}
+        shapes = {name: each.shape for name, each in arrays.items()}
+        results = api.compile(special, **{**self._options, "input_shapes": shapes}).run(arrays)
+        return [results[each.name] for each in self._model.graph.output]
+
+
 class PreparedModel(base.BackendRep):
     """A `convoy.InferenceSession` that also takes its inputs in order."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._session = InferenceSession(model.SerializeToString(), **options)
+        self._session: InferenceSession | _EachShapeApart = (
+            _EachShapeApart(model, options)
+            if options.get("io_layout")
+            else InferenceSession(model.SerializeToString(), **options)
+        )
         self._inputs = input_names(model)
         self._outputs = base.namedtupledict("Outputs", [each.name for each in model.graph.output])
 

@@ -99,3 +99,11 @@ def test_threads_share_a_prepared_model_whatever_their_shapes(monkeypatch):
         for array, (found,) in zip(arrays, pool.map(prepared.run, arrays), strict=True):
             np.testing.assert_array_equal(found, array)
     assert len(compiles) == 1
+
+
+def test_io_layout_still_arranges_an_output():
+    net = Net()
+    model = net.model(net.Reshape(net.input("x", (1, 24)), np.array([1, 2, 3, 4])))
+    (result,) = backend.prepare(model, io_layout="NHWC").run(net.feeds)
+    expected = net.feeds["x"].reshape(1, 2, 3, 4).transpose(0, 2, 3, 1)
+    np.testing.assert_array_equal(result, expected)
