@@ -43,6 +43,15 @@ class Window:
         """The extent, padding included, that this many positions read."""
         return (positions - 1) * self.stride + self.span
 
+    def readers(self, positions: int) -> dict[int, list[tuple[int, int]]]:
+        """For each element that this many positions read, in order: which, and with which tap."""
+        found: dict[int, list[tuple[int, int]]] = {}
+        for position, tap in itertools.product(range(positions), range(self.size)):
+            found.setdefault(position * self.stride + tap * self.dilation, []).append(
+                (position, tap)
+            )
+        return dict(sorted(found.items()))
+
 
 def windows(
     sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Sequence[int]

@@ -57,11 +57,10 @@ class Pointer:
             return self.base
 
         def emit() -> ir.Value:
-            inner = (
-                Index(terms, shift - fixed_part(shift))
-                if fixed_part(shift)
-                else Index(terms if shift else terms[:-1])
-            )
+            if fixed := fixed_part(shift):
+                inner = Index(terms, shift - fixed)
+            else:
+                inner = Index(terms if shift else terms[:-1])
             start = Pointer(self.base, self.dtype, inner).address()
             step = (Index(terms, shift) - inner).value().ir
             return llvm.getelementptr(start.type, start, [step], [_DYNAMIC], self._stored(1), None)

@@ -98,16 +98,12 @@ class _DepthwiseStage(RowStage):
         self, image: Tensor, row: Index, first: Index, channels: Index, down: Index, sums: list[Val]
     ) -> list[Val]:
         g, window, sums = self.geometry, self.geometry.columns, list(sums)
-        readers: dict[int, list[tuple[int, int]]] = {}
-        for pixel in range(len(sums)):
-            for tap in range(window.size):
-                offset = pixel * window.stride + tap * window.dilation
-                readers.setdefault(offset, []).append((pixel, tap))
+        readers = window.readers(len(sums))
         y, (block, lane) = (
             row * g.rows.stride + down * g.rows.dilation,
             divmod(channels, self.lanes),
         )
-        for offset in sorted(readers):
+        for offset in readers:
             keep_loads_apart()
             x = first * window.stride + offset
             inputs = image[y, x, channels // g.group_outputs].to(self.total)

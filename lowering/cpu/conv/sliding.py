@@ -103,18 +103,14 @@ class SlidingStage(Stage):
     ) -> list[Val]:
         g, window = self.geometry, self.geometry.columns
         top = row * g.rows.stride - g.rows.before
-        readers: dict[int, list[tuple[int, int]]] = {}
-        for pixel in range(count):
-            for tap in range(window.size):
-                offset = pixel * window.stride + tap * window.dilation
-                readers.setdefault(offset, []).append((pixel, tap))
+        readers = window.readers(count)
 
         def add_row(tap_row: Index, totals: list[Val]) -> list[Val]:
             for member in range(g.group_inputs):
                 if member:
                     keep_loads_apart()
                 combine = self.combiner(tap_row, channels, member)
-                for offset in sorted(readers):
+                for offset in readers:
                     column = first * window.stride - window.before + offset
                     if (inside := column.within(g.width)) is not False:
                         y = top + tap_row * g.rows.dilation

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convoy.dialect.types import I32, Shape, ceil_div
-from convoy.lowering.emit.control import choose, only_if
+from convoy.lowering.emit.control import choose, negated, only_if
 from convoy.lowering.emit.index import Condition, Index, all_of, vector_at
 from convoy.lowering.emit.memory import Pointer
 from convoy.lowering.emit.value import Val, constant
@@ -152,7 +152,7 @@ def _copy(stream: Stream, piece: Piece | ComputedPiece) -> None:
     # Not a copy from a constant: the whole chip would queue for that one line of the L2 cache.
     for _ in only_if(inside):
         copy_async(target, source, size, inside=True, is_reused=is_reused)
-    outside = not inside if isinstance(inside, bool) else ~inside
+    outside = negated(inside)
     _land([_Loaded(outside, target, _fill(stream))])
 
 
