@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -120,9 +120,33 @@ def quantize_name(dtype: DType) -> str:
     return cast_name(dtype).replace("to", "quantize")
 
 
-def _quantize_to(dtype: DType) -> str:
+class Levels(NamedTuple):
+    """The whole numbers that a quantising function can give."""
+
+    dtype: DType
+    low: int
+    high: int
+
+    @staticmethod
+    def of(dtype: DType, bits: int = 0) -> Levels:
+        """All of a type, or those that fit so many signed bits."""
+        if bits:
+            return Levels(dtype, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        return Levels(dtype, int(lowest(dtype)), int(highest(dtype)))
+
+
+WIDE_BITS = 13
+"""With all 16, a long sum of products would leave the weights no room in int32."""
+QUANTIZE_WIDE = f"quantize_i{WIDE_BITS}"
+QUANTIZERS = {
+    **{quantize_name(dtype): Levels.of(dtype) for dtype in (I8, U8, I16, U16)},
+    QUANTIZE_WIDE: Levels.of(I16, WIDE_BITS),
+}
+
+
+def _quantize_to(levels: Levels) -> str:
     rounded = "add(round(div(x0, x1)), x2)"
-    return f"{cast_name(dtype)}(clip({rounded}, {lowest(dtype)}, {highest(dtype)}))"
+    return f"{cast_name(levels.dtype)}(clip({rounded}, {levels.low}, {levels.high}))"
 
 
 _GELU_TANH_ARGUMENT = "mul(x0, add(0.7978845608028654, mul(0.035677408136300125, mul(x0, x0))))"
@@ -145,7 +169,7 @@ DERIVED: dict[str, Expr] = {
         "is_nan": "bit_not(eq(x0, x0))",
         # Both take (x, scale, zero point), with the scale and the zero point in float32.
         "dequantize": "mul(sub(to_f32(x0), x2), x1)",
-        **{quantize_name(dtype): _quantize_to(dtype) for dtype in (I8, U8, I16, U16)},
+        **{name: _quantize_to(levels) for name, levels in QUANTIZERS.items()},
     }.items()
 }
 

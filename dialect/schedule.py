@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-INT8 = "int8"
-"""The precision of a layer that is still to be quantised."""
+INT8, INT16 = "int8", "int16"
+INTEGER_PRECISIONS = (INT8, INT16)
+"""Those of a layer that is still to be quantised."""
 
-_NOT_KNOBS = ("algorithm", "accumulator", "precision", "target")
+_ARITHMETIC = ("accumulator", "input_bits", "precision")
+_NOT_KNOBS = ("algorithm", "target", *_ARITHMETIC)
 
 
 class Schedule(Mapping[str, int | str]):
     """Settings such as `{algorithm = "winograd", tile = 4}`.
 
     A user gives some, and the scheduling pass fills in the rest and the `target` that it chose for.
-    Apart from that, `algorithm`, `accumulator` and `precision`, the keys are the algorithm's knobs.
+    `accumulator`, `input_bits` and `precision` describe the arithmetic. The remaining keys are the
+    `algorithm` and its knobs.
     """
 
     def __init__(self, settings: Mapping[str, int | str] | None = None, **more: int | str) -> None:
@@ -42,15 +45,24 @@ class Schedule(Mapping[str, int | str]):
         shown = (key for key in self if key not in ("algorithm", "target"))
         return " ".join([self.algorithm or "auto", *(f"{key}={self[key]}" for key in shown)])
 
+    def without(self, key: str) -> Schedule:
+        return Schedule({other: value for other, value in self.items() if other != key})
+
     def reopened(self) -> Schedule:
         """Without what a scheduling pass chose, if one has."""
         if "target" not in self:
             return self
-        return Schedule({key: self[key] for key in self.keys() & {"accumulator", "precision"}})
+        return Schedule({key: self[key] for key in self.keys() & _ARITHMETIC})
 
     @property
     def algorithm(self) -> str | None:
         return str(self["algorithm"]) if "algorithm" in self else None
+
+    @property
+    def input_bits(self) -> int:
+        """How many signed bits an int16 input is proved to fit, or else 0."""
+        bits = self.get("input_bits")
+        return bits if isinstance(bits, int) and 0 < bits < 16 else 0
 
     @property
     def knobs(self) -> dict[str, int | str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from convoy.dialect.errors import ConvoyError
-from convoy.dialect.schedule import INT8
+from convoy.dialect.schedule import INT8, INT16
 from convoy.lowering.target import Target
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ def precisions_of(target: Target) -> list[Precision]:
 def precision_on(target: Target, name: object) -> Precision:
     """What a user's name stands for on a target."""
     known = (*PRECISION_NAMES, INT8)
+    if isinstance(name, str) and name == INT16:
+        raise ConvoyError("precision 'int16' is for single layers, and needs calibration")
     if not isinstance(name, str) or name not in known:
         raise ConvoyError(f"precision must be one of {', '.join(known)}, not {name!r}")
     if name == INT8:

@@ -118,6 +118,8 @@ class CpuTarget:
     """Names the back end."""
     is_bare_metal: ClassVar[bool] = False
     """If so it has no threads and no cache to plan for, and little memory."""
+    gains_from_int16: ClassVar[bool] = True
+    """Whether a layer in int16 is cheaper than in float."""
 
     name: str
     arch: Arch
@@ -164,6 +166,7 @@ class McuTarget(CpuTarget):
 class CudaTarget:
     family: ClassVar[str] = "cuda"
     is_bare_metal: ClassVar[bool] = False
+    gains_from_int16: ClassVar[bool] = False  # Its kernels multiply them one by one, as int32.
 
     name: str
     sm: int

@@ -44,7 +44,7 @@ def _entries(name: str, table: Mapping[Any, Any], origin: str) -> Iterator[tuple
     for key, value in own.items():
         is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
         must_be_text = key in ("algorithm", "accumulator", "precision")
-        if not (isinstance(key, str) and key.isidentifier()):
+        if not (isinstance(key, str) and key.isidentifier()) or key == "input_bits":
             raise ConvoyError(f"{origin}: {name!r}: {key!r} is not the name of a setting")
         if not (isinstance(value, str) or (is_integer and abs(value) < 2**63 and not must_be_text)):
             kind = "a string" if must_be_text else "an integer or a string"

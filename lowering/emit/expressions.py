@@ -10,10 +10,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from convoy.dialect.expr import Const, Expr
-from convoy.dialect.primitives import PRIMITIVES, cast_name, interpret, quantize_name
-from convoy.dialect.types import BF16, BOOL, ELEMENTS, F16, F32, I8, I16, U8, U16, DType
-from convoy.dialect.types import highest as highest_of
-from convoy.dialect.types import lowest as lowest_of
+from convoy.dialect.primitives import PRIMITIVES, QUANTIZERS, Levels, cast_name, interpret
+from convoy.dialect.types import BF16, BOOL, ELEMENTS, F16, F32, DType
 from convoy.lowering.emit import elementary, floats
 from convoy.lowering.emit.control import accumulate
 from convoy.lowering.emit.index import Index
@@ -152,10 +150,7 @@ _PRIMITIVES: dict[str, Callable[..., Val]] = {
     "where": select,
 }
 
-QUANTIZED = {quantize_name(dtype): dtype for dtype in (I8, U8, I16, U16)}
-
-
-TUNED = {"sigmoid", "silu", "mish", "gelu", "gelu_tanh", "hard_sigmoid", "leaky_relu", *QUANTIZED}
+TUNED = {"sigmoid", "silu", "mish", "gelu", "gelu_tanh", "hard_sigmoid", "leaky_relu", *QUANTIZERS}
 """The functions whose code is quicker than that of their definitions."""
 
 
@@ -183,8 +178,8 @@ def _shortcut(function: str, arguments: Sequence[Argument]) -> Val | None:
             return floats.clamp(fma(x, slope, offset), 0, 1)
         case ("leaky_relu", Val() as x, Const(slope)) if 0 < slope < 1:
             return larger(x * slope, x)
-        case (_, Val() as x, _, Const(zero_point)) if function in QUANTIZED:
-            return quantized(x, arguments[1], zero_point, QUANTIZED[function])
+        case (_, Val() as x, _, Const(zero_point)) if function in QUANTIZERS:
+            return quantized(x, arguments[1], zero_point, QUANTIZERS[function])
     return None
 
 
@@ -202,11 +197,11 @@ def quantized(
     x: Val,
     scale: Argument,
     zero_point: float,
-    dtype: DType,
+    levels: Levels,
     clamp: Callable[[Val, float, float], Val] = lambda x, low, high: smaller(larger(x, low), high),
 ) -> Val | None:
     """Clamp, then round and convert with one addition. NaN gives the lowest value."""
-    low, high = lowest_of(dtype) - zero_point, highest_of(dtype) - zero_point
+    low, high = levels.low - zero_point, levels.high - zero_point
     if x.dtype != F32 or not low <= 0 <= high or zero_point != int(zero_point):
         return None
     if isinstance(scale, Val):
@@ -215,6 +210,6 @@ def quantized(
         x /= scale.value
     odd = int(zero_point) % 2  # In the addition, an odd zero point would turn the ties around.
     shifted = clamp(x, low, high) + (floats.ROUNDING_SHIFT + zero_point - odd)
-    narrow = floats.bits(shifted).to(dtype)
+    narrow = floats.bits(shifted).to(levels.dtype)
     exact_float = shifted - (floats.ROUNDING_SHIFT - odd)
     return replace(narrow + 1 if odd else narrow, exact_float=exact_float)

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from convoy.dialect.expr import Arg, Call, Const, Expr
 from convoy.dialect.graph import Graph
-from convoy.dialect.types import F32, I32, U32, DType, Shape, highest, lowest
+from convoy.dialect.primitives import QUANTIZERS, Levels
+from convoy.dialect.types import F32, I32, U32, DType, Shape
 from convoy.lowering.cpu.module import CpuKernel, CpuModule
-from convoy.lowering.emit.expressions import QUANTIZED, quantized
+from convoy.lowering.emit.expressions import quantized
 from convoy.lowering.emit.index import Condition
 from convoy.lowering.emit.memory import Pointer, Tensor
 from convoy.lowering.emit.value import Val, constant, intrinsic, smaller, unified
@@ -54,16 +55,16 @@ class McuKernel(CpuKernel):
         if not (has_helium or "fp-armv8d16sp" in self.target.features):
             return None
         match expr:
-            case Call(name, (Arg(), Const() as scale, Const(zero))) if name in QUANTIZED:
-                x, dtype = arguments[0], QUANTIZED[name]
+            case Call(name, (Arg(), Const() as scale, Const(zero))) if name in QUANTIZERS:
+                x, levels = arguments[0], QUANTIZERS[name]
                 if (
                     has_helium
                     and x.dtype == F32
                     and x.lanes == 4
-                    and (scale.value, zero) == (1, lowest(dtype))
+                    and (scale.value, zero) == (1, levels.low)
                 ):
-                    return _from_zero_up(x, dtype)
-                return quantized(x, scale, zero, dtype, _clamped)
+                    return _from_zero_up(x, levels)
+                return quantized(x, scale, zero, levels, _clamped)
         return None
 
     def starts_afresh(self) -> Condition:
@@ -71,10 +72,10 @@ class McuKernel(CpuKernel):
         return True
 
 
-def _from_zero_up(x: Val, dtype: DType) -> Val:
+def _from_zero_up(x: Val, levels: Levels) -> Val:
     """As after a ReLU. Helium's conversion rounds, and gives 0 for NaN and all that is below."""
     steps = intrinsic("llvm.arm.mve.vcvtn", U32, x.lanes, constant(1, I32), x)
-    return (smaller(steps, highest(dtype) - lowest(dtype)) + lowest(dtype)).to(dtype)
+    return (smaller(steps, levels.high - levels.low) + levels.low).to(levels.dtype)
 
 
 def _clamped(x: Val, low: float, high: float) -> Val:

@@ -16,7 +16,14 @@ from convoy.dialect.expr import Arg, Call, Const, Expr, call
 from convoy.dialect.graph import Graph
 from convoy.dialect.op import MAX_RUN, Op
 from convoy.dialect.ops import Elementwise, Fusable, constant, constant_value
-from convoy.dialect.primitives import cast_name, quantize_name, result_dtype
+from convoy.dialect.primitives import (
+    QUANTIZE_WIDE,
+    QUANTIZERS,
+    Levels,
+    cast_name,
+    quantize_name,
+    result_dtype,
+)
 from convoy.dialect.types import (
     F32,
     F64,
@@ -29,11 +36,9 @@ from convoy.dialect.types import (
     DType,
     Value,
     dtype_of,
-    highest,
-    lowest,
 )
 
-_QUANTIZERS = {quantize_name(dtype): dtype for dtype in (I8, U8)}
+_RESTATED = (quantize_name(I8), quantize_name(U8), QUANTIZE_WIDE)
 _MAX_ERROR = 2.0**-9
 """In steps of the result, for any integers at all. Typical ones are off by far less."""
 _RARE_TIES = 2**12  # Factors with more digits than this give a tie too seldom to test for one.
@@ -108,14 +113,14 @@ class _Restater:
         if not isinstance(expr, Call):
             return expr
         match expr := Call(expr.function, tuple(map(self._cheaper, expr.arguments))):
-            case Call(function, (real, Const(scale), Const(zero))) if function in _QUANTIZERS:
-                dtype, found = _QUANTIZERS[function], self._sum(real)
-                is_sound = scale > 0 and lowest(dtype) <= zero <= highest(dtype) and zero % 1 == 0
+            case Call(function, (real, Const(scale), Const(zero))) if function in _RESTATED:
+                levels, found = QUANTIZERS[function], self._sum(real)
+                is_sound = scale > 0 and levels.low <= zero <= levels.high and zero % 1 == 0
                 steps = found.times(1 / _number(scale)) if found and is_sound else None
                 if steps and steps.terms and _is_moderate(steps):
                     if self._in_floats:
-                        return expr if scale == 1 else self._floats(steps, dtype, zero)
-                    return self._fixed_point(steps, dtype, int(zero)) or expr
+                        return expr if scale == 1 else self._floats(steps, function, zero)
+                    return self._fixed_point(steps, levels, int(zero)) or expr
         return expr
 
     def _dtype(self, expr: Expr) -> DType:
@@ -157,17 +162,18 @@ class _Restater:
         self._operands.append(constant(array.astype(dtype)))
         return Arg(len(self._operands) - 1)
 
-    def _floats(self, steps: _Sum, dtype: DType, zero: float) -> Expr:
+    def _floats(self, steps: _Sum, function: str, zero: float) -> Expr:
         parts: list[Expr] = [
             call("mul", call("to_f32", integer), self._constant(factor, F32))
             for integer, factor in steps.terms
         ]
         real = _added([*parts, *[self._constant(steps.offset, F32)] * bool(steps.offset.any())])
-        if _bounds(steps, dtype, int(zero)) != (lowest(dtype), highest(dtype)):
+        levels = QUANTIZERS[function]
+        if _bounds(steps, levels, int(zero)) != (levels.low, levels.high):
             real = call("clip", real, np.float32(steps.low), np.float32(steps.high))
-        return call(quantize_name(dtype), real, 1.0, zero)
+        return call(function, real, 1.0, zero)
 
-    def _fixed_point(self, steps: _Sum, dtype: DType, zero: int) -> Expr | None:
+    def _fixed_point(self, steps: _Sum, levels: Levels, zero: int) -> Expr | None:
         """Bytes are summed in a word. A layer's sums need two, of which the upper is the result."""
         sizes = [2.0 ** (8 * self._dtype(integer).itemsize) for integer, _ in steps.terms]
         offset = steps.offset + zero + 0.5
@@ -191,7 +197,7 @@ class _Restater:
             is_tie = call("eq", call("bit_and", scaled, 2**shift - 1), 0)
             odd = call("bit_and", call("sub", rounded, zero), 1)
             rounded = call("sub", rounded, call("where", is_tie, odd, 0))
-        return _cast(call("clip", _cast(rounded, I32), *_bounds(steps, dtype, zero)), dtype)
+        return _cast(call("clip", _cast(rounded, I32), *_bounds(steps, levels, zero)), levels.dtype)
 
 
 def _number(number: float) -> Array:
@@ -203,8 +209,8 @@ def _is_moderate(steps: _Sum) -> bool:
     return all(each.size and (np.abs(each) < 1e20).all() for each in arrays)
 
 
-def _bounds(steps: _Sum, dtype: DType, zero: int) -> tuple[int, int]:
-    low, high = np.clip(np.rint([steps.low, steps.high]) + zero, lowest(dtype), highest(dtype))
+def _bounds(steps: _Sum, levels: Levels, zero: int) -> tuple[int, int]:
+    low, high = np.clip(np.rint([steps.low, steps.high]) + zero, levels.low, levels.high)
     return int(low), int(high)
 
 

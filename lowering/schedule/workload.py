@@ -12,9 +12,11 @@ from convoy.dialect.op import Op, producer
 from convoy.dialect.ops import Convolution, constant_value
 from convoy.dialect.ops.conv import ConvGeometry
 from convoy.dialect.ops.linear import Linear
+from convoy.dialect.primitives import Levels
 from convoy.dialect.schedule import Schedule
 from convoy.dialect.types import (
     F32,
+    I16,
     Array,
     DType,
     Shape,
@@ -49,6 +51,8 @@ class Workload:
     largest_weight: int = 0
     """For integers: the largest magnitude."""
     accumulator: str = ""
+    input_bits: int = 0
+    """How many signed bits an int16 input is proved to fit, or else 0."""
     half_loss: str = ""
     """What it would lose in the halves that were asked for, if that is too much."""
     varying: ConvGeometry | None = None
@@ -69,9 +73,9 @@ class Workload:
     ) -> Workload:
         """`weights` is `[H, W, I, O]`, or None if they are known only at run time."""
         is_narrow = dtypes[0].kind in "iu" and dtypes[0].itemsize <= 2
-        bounds = (
-            _bounds(weights, dtypes[0], zero_point) if is_narrow and weights is not None else (0, 0)
-        )
+        bits, bounds = wanted.input_bits if dtypes[0] == I16 else 0, (0, 0)
+        if is_narrow and weights is not None:
+            bounds = _bounds(weights, Levels.of(dtypes[0], bits), zero_point)
         flags, accumulator = (
             (weights is not None, zero_point != 0),
             str(wanted.get("accumulator", "")),
@@ -79,7 +83,7 @@ class Workload:
         loss = ""
         if precision == "f16" and dtypes[0] == F32 and weights is not None:
             loss = float16_loss(weights)
-        fields = layout, *dtypes, precision, *flags, *bounds, accumulator, loss
+        fields = layout, *dtypes, precision, *flags, *bounds, accumulator, bits, loss
         if geometry.varies:
             return Workload(kind, geometry.typical, *fields, varying=geometry)
         return Workload(kind, geometry, *fields)
@@ -101,6 +105,19 @@ class Workload:
     @property
     def is_integer(self) -> bool:
         return self.input_dtype.kind != "f"
+
+    @property
+    def input_levels(self) -> Levels:
+        """For integers."""
+        return Levels.of(self.input_dtype, self.input_bits)
+
+    @property
+    def largest_input(self) -> int:
+        """For integers: a bound on the magnitude of an input less its zero point."""
+        levels = self.input_levels
+        if self.has_zero_point:
+            return int(highest(levels.dtype) - lowest(levels.dtype))
+        return max(levels.high, -levels.low)
 
     @property
     def taps(self) -> int:
@@ -180,9 +197,9 @@ def plain_weights(op: Linear) -> Array | None:
     return np.moveaxis(stored, -2, 0).reshape(1, 1, stored.shape[-2], -1)
 
 
-def _bounds(weights: Array, dtype: DType, zero_point: int) -> tuple[int, int]:
+def _bounds(weights: Array, inputs: Levels, zero_point: int) -> tuple[int, int]:
     positive = np.maximum(weights, 0).sum((0, 1, 2), dtype=np.int64)
     negative = -np.minimum(weights, 0).sum((0, 1, 2), dtype=np.int64)
-    above, below = int(highest(dtype)) - zero_point, zero_point - int(lowest(dtype))
+    above, below = inputs.high - zero_point, zero_point - inputs.low
     extremes = positive * above + negative * below, positive * below + negative * above
     return int(np.max(extremes)).bit_length() + 1, max(int(weights.max()), -int(weights.min()))

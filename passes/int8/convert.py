@@ -10,7 +10,7 @@ from convoy.dialect.op import Op
 from convoy.dialect.ops import Elementwise, Fusable, Pool, Reduce, Resize
 from convoy.dialect.ops.linear import Linear
 from convoy.dialect.side_tables import note
-from convoy.dialect.types import Value, dtype_of
+from convoy.dialect.types import Value
 from convoy.passes import padding
 from convoy.passes.canonicalize import tidy_elementwise
 from convoy.passes.cse import merge_duplicates
@@ -20,7 +20,7 @@ from convoy.passes.formula import Formula
 from convoy.passes.fuse import fusion
 from convoy.passes.int8 import narrow
 from convoy.passes.int8.linear import explain_float_input, integer_linear
-from convoy.passes.int8.quantized import BYTES, dequantized, is_call
+from convoy.passes.int8.quantized import dequantized, is_call, is_quantized
 from convoy.passes.int8.requantize import rescale_elementwise, rescale_epilogue
 from convoy.passes.int8.tables import merge_across_quantization, tabulate
 
@@ -78,6 +78,6 @@ def to_integers(graph: Graph, explain: Callable[[Op], None] = lambda op: None) -
             explain(op)
     rewrite(graph, [fold_constants])
     # Each op then runs from 8 bits to 8 bits, and ends in the one quantisation that it takes in.
-    rewrite(graph, fusion(through=lambda value: dtype_of(value) not in BYTES))
+    rewrite(graph, fusion(through=lambda value: not is_quantized(value)))
     rewrite(graph, [merge_across_quantization, _dequantize_in_epilogue])
     rewrite(graph, [tabulate, rescale_epilogue, rescale_elementwise])

@@ -43,7 +43,7 @@ def insert_integers(
         for number in (layers if switched else ())
     }
     numbers = {placement.layers[number].result: number for number in layers}
-    byte_tensors = placement.byte_tensors(layers)
+    rounded_tensors = placement.rounded_tensors(layers)
 
     def either(readers: list[int], integer: Value, original: Op | Value) -> Value:
         if not switched:
@@ -56,7 +56,7 @@ def insert_integers(
 
     @pattern(Op)
     def insert(op: Op) -> Value | None:
-        number, readers = numbers.pop(op.result, None), byte_tensors.pop(op.result, None)
+        number, readers = numbers.pop(op.result, None), rounded_tensors.pop(op.result, None)
         if number is None and not readers:
             return None
         if number is None:
@@ -65,7 +65,8 @@ def insert_integers(
             assert isinstance(op, Linear)
             value = either([number], _integer_form(op, layers[number]), op)
         if readers:
-            quantization = layers[readers[0]].quantization
+            # Where its readers differ, the narrow ones round a copy.
+            quantization = max((layers[n].quantization for n in readers), key=lambda e: e.is_wide)
             value = either(readers, _rounded(value, quantization), value)
         return value
 

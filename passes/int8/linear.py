@@ -96,7 +96,9 @@ def _integer_form(op: Linear, source: Value, quantization: Quantization) -> Valu
         raise _Refusal("its bias is not constant")
     whole = _integer_bias(bias, scales)
     start = np.zeros(1, I32) if whole is None else whole
-    bounds = sum_range(op, quantization.dtype, quantization.zero_point, (integers, integers), start)
+    bounds = sum_range(
+        op, quantization.levels, quantization.zero_point, (integers, integers), start
+    )
     if not holds(I32, bounds):
         raise _Refusal(f"its sums, from {bounds[0]} to {bounds[1]}, could overflow int32")
     if op.epilogue != IDENTITY:

@@ -1,4 +1,4 @@
-"""Keeps activations 8-bit through the ops that move, compare or average them."""
+"""Keeps activations quantised through the ops that move, compare or average them."""
 
 from __future__ import annotations
 
@@ -11,15 +11,9 @@ from convoy.dialect.op import Op, has_one_user, producer
 from convoy.dialect.ops import (
     Concat,
     Elementwise,
-    Gather,
-    LayoutTransform,
     Pad,
     Pool,
     Reduce,
-    Reshape,
-    Resize,
-    Slice,
-    Transpose,
     constant,
     elementwise,
 )
@@ -28,31 +22,8 @@ from convoy.dialect.side_tables import note
 from convoy.dialect.types import F32, Value, shape_of
 from convoy.passes.driver import pattern
 from convoy.passes.int8.quantized import Quantization, as_quantize, dequantized
-from convoy.passes.layout.rules import permutation_in
+from convoy.passes.int8.selection import only_selects
 from convoy.passes.padding import fill_of
-
-
-def only_selects(op: Op | None) -> bool:
-    """Whether each element of the result is one of the input's, chosen by place or by order."""
-    match op:
-        case Reshape() | Transpose() | Slice() | Gather() | Resize(mode="nearest"):
-            return True
-        case LayoutTransform():
-            return permutation_in(op) is not None
-        case Pad():
-            return op.mode != "constant"
-        case Pool(kind="max") | Reduce(kind="max" | "min"):
-            return op.epilogue == IDENTITY and not op.extras and _always_has_a_winner(op)
-    return False
-
-
-def _always_has_a_winner(op: Pool | Reduce) -> bool:
-    if isinstance(op, Reduce):
-        return all(shape_of(op.input))
-    return all(
-        not w.is_padded or (max(w.before, w.after) < w.span and w.dilation <= extent)
-        for w, extent in zip(op.windows, shape_of(op.input), strict=True)
-    )
 
 
 def _fill(op: Pad, quantization: Quantization, *, exactly: bool) -> Value | None:

@@ -1,4 +1,4 @@
-"""Which layers of a float model can be integer, and which tensors then hold bytes.
+"""Which layers of a float model can be integer, and which tensors then hold integers.
 
 A tensor is rounded where it is computed, after its activation and its residual add. That is the end
 of a kernel's epilogue, so nothing is rounded twice. The ops that only move it keep its scale.
@@ -14,14 +14,13 @@ import numpy as np
 from convoy.dialect.expr import Arg, call
 from convoy.dialect.function import Function
 from convoy.dialect.op import Op, has_one_user, producer, users
-from convoy.dialect.ops import ArgReduce, Concat, Convolution, Elementwise, Nms, Pad, Reduce, TopK
+from convoy.dialect.ops import ArgReduce, Convolution, Elementwise, Nms, Reduce, TopK
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.schedule import INT8
+from convoy.dialect.schedule import INTEGER_PRECISIONS
 from convoy.dialect.types import F32, Value, dtype_of, type_of
 from convoy.passes.constants import known
-from convoy.passes.int8.narrow import only_selects
 from convoy.passes.int8.quantized import BYTES, Quantization, dequantized
-from convoy.passes.padding import fill_of
+from convoy.passes.int8.selection import sources_of
 from convoy.passes.weights import channel_axis, grouped_weight
 
 _MOST_TERMS = 2**30 // (255 * 127)  # The bias needs room too.
@@ -47,7 +46,7 @@ class Placement:
         return Placement(function, self._precision)
 
     def _why_float(self, op: Linear, precision: str) -> str:
-        if op.schedule.get("precision", precision) != INT8:
+        if op.schedule.get("precision", precision) not in INTEGER_PRECISIONS:
             return "its settings say so" if "precision" in op.schedule else "int8 is not asked for"
         weight = grouped_weight(op)
         bias = np.zeros(1) if op.bias is None else known(op.bias)
@@ -79,11 +78,7 @@ class Placement:
         return tuple(found)
 
     def _sources(self, op: Op | None) -> tuple[Value, ...]:
-        sources: tuple[Value, ...] = ()
-        if isinstance(op, Concat):
-            sources = op.inputs
-        elif op and (only_selects(op) or (isinstance(op, Pad) and fill_of(op) == 0)):
-            sources = () if isinstance(op, Reduce) else op.operands[:1]
+        sources = () if isinstance(op, Reduce) else sources_of(op)
         return sources if self._varying.issuperset(sources) else ()
 
     def scale_groups(self) -> list[tuple[list[Linear], list[Value]]]:
@@ -119,8 +114,8 @@ class Placement:
                 needed.update(op.operands)
         return {each.result for each in self.layers} - needed
 
-    def byte_tensors(self, integer: Collection[int]) -> dict[Value, list[int]]:
-        """Those to store only as bytes, each with the integer layers that read from it.
+    def rounded_tensors(self, integer: Collection[int]) -> dict[Value, list[int]]:
+        """Those to store only as integers, each with the integer layers that read from it.
 
         What an output or a float layer reads stays in float, and integer layers round a copy.
         """
@@ -146,8 +141,8 @@ def bytes_behind(value: Value) -> tuple[Value, Quantization] | None:
 
 
 def is_pinned(layer: Linear) -> bool:
-    """Whether the layer's own settings ask for int8, whatever that does to the outputs."""
-    return layer.schedule.get("precision") == INT8
+    """Whether the layer's own settings ask for integers, whatever that does to the outputs."""
+    return layer.schedule.get("precision") in INTEGER_PRECISIONS
 
 
 def selected_values(function: Function) -> set[Value]:

@@ -9,37 +9,53 @@ import numpy as np
 
 from convoy.dialect.expr import Arg, Call, Const, Expr, call
 from convoy.dialect.op import Op, producer
-from convoy.dialect.ops import Elementwise
-from convoy.dialect.primitives import quantize_name
-from convoy.dialect.types import I8, U8, DType, Value, dtype_of, highest, lowest, shape_of
+from convoy.dialect.ops import Elementwise, Fusable, LayoutTransform
+from convoy.dialect.primitives import QUANTIZE_WIDE, QUANTIZERS, Levels, quantize_name
+from convoy.dialect.types import I8, I16, U8, DType, Value, dtype_of, shape_of
+from convoy.passes.int8.selection import sources_of
 
 BYTES = (I8, U8)
+_FUNCTIONS = {I8: quantize_name(I8), U8: quantize_name(U8), I16: QUANTIZE_WIDE}
+FOLDED_QUANTIZERS = frozenset(_FUNCTIONS.values())
+"""Those that lead to integer layers. A whole int16 would overflow their sums."""
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """An 8-bit number `q` stands for `(q - zero_point) * scale`, throughout a tensor."""
+    """A number `q` stands for `(q - zero_point) * scale`, throughout a tensor.
+
+    It is a byte, or else it is wide: an int16 that uses only `WIDE_BITS`.
+    """
 
     dtype: DType
     scale: np.float32
     zero_point: int
 
+    @property
+    def is_wide(self) -> bool:
+        return self.dtype == I16
+
+    @property
+    def levels(self) -> Levels:
+        return QUANTIZERS[_FUNCTIONS[self.dtype]]
+
     def quantize(self, x: Expr) -> Expr:
-        return call(quantize_name(self.dtype), x, self.scale, float(self.zero_point))
+        return call(_FUNCTIONS[self.dtype], x, self.scale, float(self.zero_point))
 
     def dequantize(self, q: Expr) -> Expr:
         return call("dequantize", q, self.scale, float(self.zero_point))
 
     def round(self, steps: Expr) -> Expr:
         """Quantise a number that is already in units of the scale."""
-        return call(quantize_name(self.dtype), steps, 1.0, float(self.zero_point))
+        return call(_FUNCTIONS[self.dtype], steps, 1.0, float(self.zero_point))
 
 
 def quantization(expr: Expr, dtype: DType) -> Quantization | None:
     """The parameters of a call of `quantize` or `dequantize`, if they are sound literals."""
     match expr:
-        case Call(_, (_, Const(scale), Const(zero))) if dtype in BYTES:
-            sound = lowest(dtype) <= zero <= highest(dtype) and zero == math.floor(zero)
+        case Call(_, (_, Const(scale), Const(zero))) if dtype in _FUNCTIONS:
+            levels = QUANTIZERS[_FUNCTIONS[dtype]]
+            sound = levels.low <= zero <= levels.high and zero == math.floor(zero)
             if sound and 1e-30 < scale < 1e30:
                 return Quantization(dtype, np.float32(scale), int(zero))
     return None
@@ -49,17 +65,43 @@ def is_call(expr: Expr, *functions: str) -> bool:
     return isinstance(expr, Call) and expr.function in functions
 
 
+def _ends_wide(op: Op | None) -> bool:
+    if isinstance(op, Elementwise):
+        return is_call(op.expr, QUANTIZE_WIDE)
+    return isinstance(op, Fusable) and is_call(op.epilogue, QUANTIZE_WIDE)
+
+
+def is_wide(value: Value) -> bool:
+    """Whether it is proved to hold only wide integers, and not any int16."""
+    if dtype_of(value) != I16:
+        return False
+    pending, seen = [value], {value}
+    while pending:
+        op = producer(pending.pop())
+        if _ends_wide(op):
+            continue
+        if not (sources := (op.input,) if isinstance(op, LayoutTransform) else sources_of(op)):
+            return False
+        pending += set(sources) - seen
+        seen.update(sources)
+    return True
+
+
+def is_quantized(value: Value) -> bool:
+    return dtype_of(value) in BYTES or is_wide(value)
+
+
 def as_quantize(op: Op | None) -> tuple[Value, Quantization] | None:
     """The float operand and the parameters, if `op` does nothing but quantise it per tensor."""
-    if isinstance(op, Elementwise) and is_call(op.expr, *map(quantize_name, BYTES)):
+    if isinstance(op, Elementwise) and is_call(op.expr, *FOLDED_QUANTIZERS):
         return _operand_and_parameters(op, dtype_of(op.result))
     return None
 
 
 def dequantized(value: Value) -> tuple[Value, Quantization] | None:
-    """The 8-bit tensor that `value` is a per-tensor dequantisation of, and its parameters."""
+    """The integers that `value` is a per-tensor dequantisation of, and its parameters."""
     op = producer(value, Elementwise)
-    if op and is_call(op.expr, "dequantize"):
+    if op and is_call(op.expr, "dequantize") and is_quantized(op.inputs[0]):
         return _operand_and_parameters(op, dtype_of(op.inputs[0]))
     return None
 

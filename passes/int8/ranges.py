@@ -8,6 +8,7 @@ from convoy.dialect.errors import require
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import Convolution
 from convoy.dialect.ops.linear import Linear
+from convoy.dialect.primitives import WIDE_BITS, Levels
 from convoy.dialect.side_tables import note
 from convoy.dialect.types import (
     I16,
@@ -23,6 +24,7 @@ from convoy.dialect.types import (
 )
 from convoy.passes.constants import known
 from convoy.passes.driver import graph_pass, pattern, rewrite
+from convoy.passes.int8.quantized import is_wide
 from convoy.passes.weights import outputs_last
 
 ACCUMULATORS = {"i16": I16, "i32": I32}
@@ -33,13 +35,13 @@ def _term_axes(op: Linear) -> tuple[int, ...]:
 
 
 def sum_range(
-    op: Linear, source: DType, zero_point: int, weights: tuple[Array, Array], bias: Array
+    op: Linear, source: Levels, zero_point: int, weights: tuple[Array, Array], bias: Array
 ) -> tuple[int, int]:
     """Bounds on every partial sum, in any order, for weights between two arrays.
 
     Each term can be zero, so a partial sum never goes further than the whole one can.
     """
-    low, high = int(lowest(source)) - zero_point, int(highest(source)) - zero_point
+    low, high = source.low - zero_point, source.high - zero_point
     least, most = weights
     if least is most:
         positive = np.maximum(most, 0).sum(_term_axes(op), I64)
@@ -65,10 +67,19 @@ def _range_of(op: Linear) -> tuple[int, int]:
         least, most = (np.broadcast_to(end(dtype), shape) for end in (lowest, highest))
         weights = outputs_last(op, least), outputs_last(op, most)
     bias = np.zeros(1, I32) if op.bias is None else known(op.bias)
+    inputs = Levels.of(dtype_of(op.input), op.schedule.input_bits)
     if bias is None:
-        low, high = sum_range(op, dtype_of(op.input), op.zero_point, weights, np.zeros(1, I32))
+        low, high = sum_range(op, inputs, op.zero_point, weights, np.zeros(1, I32))
         return low + int(lowest(I32)), high + int(highest(I32))
-    return sum_range(op, dtype_of(op.input), op.zero_point, weights, bias)
+    return sum_range(op, inputs, op.zero_point, weights, bias)
+
+
+@pattern(Linear)
+def prove_input_bits(op: Linear) -> Value | None:
+    proved = op.schedule.without("input_bits")
+    if is_wide(op.input):
+        proved |= {"input_bits": WIDE_BITS}
+    return None if proved == op.schedule else op.with_(schedule=proved).build()
 
 
 @pattern(Linear)
@@ -96,6 +107,8 @@ def choose_accumulator(op: Linear) -> Value | None:
 def infer_accumulators(graph: Graph) -> None:
     """Give each integer layer the narrowest accumulator that its weights prove safe.
 
-    One that a setting names is checked, and refused if it could overflow.
+    One that a setting names is checked, and refused if it could overflow. A layer that reads the
+    results of `quantize_i13` also gets `input_bits`, which tells its kernels how far they can go.
     """
+    rewrite(graph, [prove_input_bits])
     rewrite(graph, [choose_accumulator])

@@ -6,13 +6,11 @@ import numpy as np
 
 from convoy.dialect.expr import Arg, Call, Const, Expr, call
 from convoy.dialect.ops import Elementwise, Fusable, constant, constant_value
-from convoy.dialect.primitives import evaluate, quantize_name
-from convoy.dialect.types import F32, Value, highest, lowest, shape_of
+from convoy.dialect.primitives import QUANTIZERS, evaluate
+from convoy.dialect.types import F32, Value, shape_of
 from convoy.passes.driver import pattern
 from convoy.passes.formula import Formula
-from convoy.passes.int8.quantized import BYTES, Quantization, quantization
-
-_QUANTIZERS = {quantize_name(dtype): dtype for dtype in BYTES}
+from convoy.passes.int8.quantized import FOLDED_QUANTIZERS, Quantization, quantization
 
 
 def _without_idle_clamp(expr: Expr, output: Quantization) -> Expr:
@@ -25,7 +23,7 @@ def _without_idle_clamp(expr: Expr, output: Quantization) -> Expr:
         case _:
             return expr
     ends = evaluate(output.quantize(Arg(0)), [np.array(bounds, F32)]).tolist()
-    return inner if ends == [lowest(output.dtype), highest(output.dtype)] else expr
+    return inner if ends == [output.levels.low, output.levels.high] else expr
 
 
 class _Division:
@@ -75,9 +73,9 @@ class _Division:
 
 def _rescaled(formula: Formula) -> Formula | None:
     expr = formula.expr
-    if not isinstance(expr, Call) or expr.function not in _QUANTIZERS:
+    if not isinstance(expr, Call) or expr.function not in FOLDED_QUANTIZERS:
         return None
-    if not (output := quantization(expr, _QUANTIZERS[expr.function])):
+    if not (output := quantization(expr, QUANTIZERS[expr.function].dtype)):
         return None
     real = _without_idle_clamp(expr.arguments[0], output)
     division = _Division(formula, output.scale)
@@ -99,7 +97,9 @@ def rescale_epilogue(op: Fusable) -> Value | None:
 def multiply_by_reciprocal(op: Fusable) -> Value | None:
     """After an activation such as SiLU. It moves ties, so it is only for scales of our choosing."""
     match op.epilogue:
-        case Call(function, (real, Const(scale), zero)) if function in _QUANTIZERS and scale != 1:
+        case Call(function, (real, Const(scale), zero)) if (
+            function in FOLDED_QUANTIZERS and scale != 1
+        ):
             steps = call("mul", real, np.float32(1 / scale))
             return op.with_(epilogue=call(function, steps, 1.0, zero)).build()
     return None

@@ -1,4 +1,4 @@
-"""Rounds a layer's weights to bytes, and corrects its bias for what rounding does on average."""
+"""Rounds a layer's weights to integers, and corrects its bias for what rounding does on average."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from convoy.dialect.ops import ConvTranspose
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.types import F32, F64, I8, I32, Array
+from convoy.dialect.schedule import INT8, INT16
+from convoy.dialect.types import F32, F64, I8, I16, I32, Array
 from convoy.passes.constants import known
 from convoy.passes.int8.placement import bytes_behind
 from convoy.passes.int8.quantized import Quantization
@@ -16,12 +17,17 @@ from convoy.passes.weights import grouped_weight
 
 LARGEST_WEIGHT = 127
 _LARGEST_BIAS = 2**23  # In steps of the sum. Float registers still hold that exactly.
+# A wide layer's weights get as many bits as its sums leave. These limits keep it the quick kernels.
+_LARGEST_WIDE_WEIGHT = 2047
+_LARGEST_WIDE_SUM = 2**29 - 1  # Winograd needs two spare bits. The bias may be as large again.
+_LARGEST_DEPTHWISE_SUM = 2**24 - 1  # It is held in a float register.
 
 
 class Reading(NamedTuple):
     """How a layer reads its input, and what calibration saw there, for each channel."""
 
     quantization: Quantization
+    wide_quantization: Quantization
     mean: Array
     variance: Array
 
@@ -30,7 +36,7 @@ class IntegerLayer(NamedTuple):
     quantization: Quantization
     """Of its input."""
     weight: Array
-    """Bytes, as `grouped_weight` arranges them."""
+    """Bytes or int16, as `grouped_weight` arranges them."""
     bias: Array
     """In steps of the sum."""
     steps: Array
@@ -38,8 +44,12 @@ class IntegerLayer(NamedTuple):
     own_error: float
     """An estimate of the error that the layer adds to its sums, over their size."""
 
+    @property
+    def precision(self) -> str:
+        return INT16 if self.weight.dtype == I16 else INT8
 
-def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
+
+def round_layer(op: Linear, reading: Reading, *, wide: bool = False) -> IntegerLayer:
     weight = grouped_weight(op)
     assert weight is not None
     _, groups, inputs, outputs = weight.shape
@@ -47,13 +57,18 @@ def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
     given = None if op.bias is None else known(op.bias)
     bias = np.zeros((groups, outputs)) if given is None else given.reshape(groups, -1).astype(F64)
 
-    scale = reading.quantization.scale
-    steps = np.maximum(
-        np.abs(weight).max((0, 2)) * (scale / LARGEST_WEIGHT), np.abs(bias) / _LARGEST_BIAS
-    ).astype(F32)
+    quantization = reading.wide_quantization if wide else reading.quantization
+    scale = quantization.scale
+    largest, largest_bias = (
+        (_LARGEST_WIDE_WEIGHT, _LARGEST_WIDE_SUM) if wide else (LARGEST_WEIGHT, _LARGEST_BIAS)
+    )
+    steps = np.maximum(np.abs(weight).max((0, 2)) * (scale / largest), np.abs(bias) / largest_bias)
+    if wide:
+        steps = np.maximum(steps, scale * _finest_unit(weight, quantization))
+    steps = steps.astype(F32)
     steps[steps < np.finfo(F32).tiny] = scale
     unit = (steps / scale)[:, None]
-    integers = _round_windows(weight / unit)
+    integers = _round_windows(weight / unit, largest)
     rounded = integers * unit
 
     # Each result of a transposed convolution sees only some of the taps.
@@ -69,15 +84,25 @@ def round_layer(op: Linear, reading: Reading) -> IntegerLayer:
     error = through(np.square(rounded), noise) + through(np.square(rounded - weight), variance)
     signal = through(np.square(weight), variance) + np.square(expected)
     return IntegerLayer(
-        reading.quantization,
-        integers.astype(I8),
+        quantization,
+        integers.astype(I16 if wide else I8),
         np.rint(corrected / steps).astype(I32).ravel(),
         steps.ravel(),
         float(np.sqrt(error.sum() / (signal.sum() or 1))),
     )
 
 
-def _round_windows(weight: Array) -> Array:
+def _finest_unit(weight: Array, quantization: Quantization) -> Array:
+    """For each filter, the smallest step of its weights at which no input can overflow its sum."""
+    taps, groups, inputs, _ = weight.shape
+    levels, zero = quantization.levels, quantization.zero_point
+    limit = _LARGEST_DEPTHWISE_SUM if groups > 1 and inputs == 1 else _LARGEST_WIDE_SUM
+    room = limit // max(levels.high - zero, zero - levels.low)
+    # Rounding moves each weight by less than one step, and that needs room too.
+    return np.asarray(np.abs(weight).sum((0, 2), F64) / max(room - taps * inputs, room / 3))
+
+
+def _round_windows(weight: Array, largest: int) -> Array:
     """Round so that the errors in each window sum to at most a half.
 
     Neighbouring pixels are alike, so such errors all but cancel. The weights nearest to a tie are
@@ -89,7 +114,7 @@ def _round_windows(weight: Array) -> Array:
     error = rounded - weight
     excess = np.rint(error.sum(0))
     sign, left = np.sign(excess), np.abs(excess)
-    closeness = np.where(np.abs(rounded - sign) > LARGEST_WEIGHT, -1, error * sign)
+    closeness = np.where(np.abs(rounded - sign) > largest, -1, error * sign)
     for _ in range(int(left.max())):
         chosen = (np.arange(len(weight)).reshape(-1, 1, 1, 1) == closeness.argmax(0)) & (left > 0)
         chosen &= closeness > 0

@@ -41,7 +41,7 @@ class Transposed(CpuAlgorithm):
 
     def applies(self) -> bool:
         g, workload = self.geometry, self.workload
-        fits = workload.input_dtype != I16  # Less its zero point, it may need 17 bits.
+        fits = workload.input_dtype != I16 or not workload.has_zero_point  # Or it needs 17 bits.
         undilated = g.rows.dilation == g.columns.dilation == 1
         return workload.transposed and undilated and fits and not workload.is_depthwise
 

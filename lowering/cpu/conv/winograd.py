@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from convoy.dialect.ops.conv import ConvGeometry
-from convoy.dialect.types import I16, ceil_div
+from convoy.dialect.types import I16, ceil_div, highest
 from convoy.dialect.window import Window
 from convoy.lowering.cpu.conv.tile import (
     tile_sizes,
@@ -66,12 +66,18 @@ class Winograd(Transformed):
         workload, windows = self.workload, (self.geometry.rows, self.geometry.columns)
         if not workload.is_integer:
             return all(points_needed(tile, w.size, w.stride) <= MAX_POINTS for w in windows)
-        if not self._is_classic or tile > 4 or workload.input_dtype == I16:
+        if not self._is_classic or tile > 4:
             return False
         matrices = integer_matrices(tile, 3)
-        gain = np.abs(matrices.weight).sum(1).max() ** 2
-        weights_fit = gain * workload.largest_weight <= np.iinfo(I16).max
-        return bool(weights_fit) and workload.sum_bits + 2 * trailing_zeros(matrices.scale) <= 32
+        factors = (
+            (matrices.input, workload.largest_input),
+            (matrices.weight, workload.largest_weight),
+        )
+        reach = max(np.abs(matrix).sum(1).max() ** 2 * largest for matrix, largest in factors)
+        return (
+            bool(reach <= highest(I16))
+            and workload.sum_bits + 2 * trailing_zeros(matrices.scale) <= 32
+        )
 
     @functools.cached_property
     def tiles_available(self) -> list[int]:

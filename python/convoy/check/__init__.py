@@ -19,7 +19,7 @@ from convoy.devices import open_device
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.schedule import INT8
+from convoy.dialect.schedule import INTEGER_PRECISIONS
 from convoy.dialect.types import F16, Array
 from convoy.importers import import_model
 from convoy.importers.cut import Cut
@@ -107,7 +107,8 @@ class Checker:
             names |= {str(op.schedule.get("precision", SINGLE.name)) for op in layers}
             in_ports = any(port.type.dtype == F16 for port in graph.inputs + graph.outputs)
         found = [
-            precision_on(self.options.resolved_target, name) for name in sorted(names - {INT8})
+            precision_on(self.options.resolved_target, name)
+            for name in sorted(names.difference(INTEGER_PRECISIONS))
         ]
         return max(found + [ROUNDED_TO_F16] * in_ports, key=lambda each: each.rounding)
 

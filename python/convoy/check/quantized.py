@@ -17,7 +17,7 @@ from convoy.dialect.types import Array, Value
 from convoy.options import Options
 from convoy.pipeline import Pipeline
 from convoy.quantizer.data import DEFAULT_MAX_ERROR
-from convoy.quantizer.judging import judged_tensors, parts_of, relative_error
+from convoy.quantizer.judging import judged_tensors, relative_error
 from convoy.run.agreement import Verdict
 from convoy.run.model import Model
 
@@ -28,7 +28,8 @@ _ALLOWANCE = 2
 def _stand_ins(graph: Graph) -> list[Port]:
     with graph:
         returned = {port.value for port in graph.outputs}
-        return [Port(*each) for each in judged_tensors(graph.main) if each.value not in returned]
+        judged = judged_tensors(graph.main)
+        return [Port(each.name, each.value) for each in judged if each.value not in returned]
 
 
 def show_stand_ins(graph: Graph) -> None:
@@ -76,8 +77,8 @@ class QuantizedChecker(Checker):
     ) -> Report:
         self.progress("running the float model")
         with self.imported as graph:
-            names = {value: name for name, value in judged_tensors(graph.main)}
-            parts = {name: parts_of(value) for value, name in names.items()}
+            judged = judged_tensors(graph.main)
+            names, parts = {e.value: e.name for e in judged}, {e.name: e.parts for e in judged}
         exact: dict[str, Array] = {}
 
         def swap(value: Value, array: Array) -> Array:
@@ -101,7 +102,7 @@ class QuantizedChecker(Checker):
                 error = relative_error(
                     [found[name]], [expected[name]], parts[name], sizes.get(name, 0)
                 )
-                detail = f"{error:.1%} of its size (limit {100 * limit:g}%)"
+                detail = f"an error of {error:.1%} (limit {100 * limit:g}%)"
                 verdicts[name] = Verdict(error <= limit, detail)
         cause = (
             "int8 loses too much on this input: calibrate on more inputs like it, or lower "

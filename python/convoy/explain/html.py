@@ -63,12 +63,17 @@ def _quantization(body: Element, explanation: Explanation) -> None:
     outputs = ((name, f"{error:.1%}") for name, error in report.errors.items())
     table = _table(body, ("output", "error against the float model"), outputs)
     _add_bars(table, 1, list(report.errors.values()), report.max_error)
-    add(body, "p", "Each layer's error is what int8 adds to its own result, as an estimate.")
+    add(body, "p", "Each layer's error is what rounding adds to its own result, as an estimate.")
     layers = (
-        (each.name, "" if each.error is None else f"{each.error:.1%}", each.why_float)
+        (
+            each.name,
+            "" if each.error is None else f"{each.error:.1%}",
+            each.precision,
+            each.why_float or each.why_int16,
+        )
         for each in report.layers
     )
-    table = _table(body, ("layer", "error", "why it stays in float"), layers)
+    table = _table(body, ("layer", "error", "precision", "why not int8"), layers)
     _add_bars(table, 1, [each.error or 0 for each in report.layers])
     for line, layer in zip(table, report.layers, strict=True):
         line.set("class", "float" if layer.why_float else "integer")

@@ -91,12 +91,15 @@ class _Group:
 
     def readings(self, histogram: Histogram) -> Iterator[tuple[Value, Reading]]:
         pixels = min(each.count for each in self._seen)
-        quantization = self._exact[1] if self._exact else histogram.best_quantization(pixels)
+        if self._exact:
+            narrow = wide = self._exact[1]
+        else:
+            narrow, wide = histogram.best_quantization(pixels), histogram.wide_quantization(pixels)
         factors = 1 if self.factors is None else self.factors
         for layer, seen in zip(self.layers, self._seen, strict=True):
             yield (
                 layer.result,
-                Reading(quantization, seen.mean * factors, seen.variance * factors**2),
+                Reading(narrow, wide, seen.mean * factors, seen.variance * factors**2),
             )
 
     def _refusal(self, cause: str) -> ConvoyError:

@@ -12,17 +12,19 @@ from convoy.dialect.expr import IDENTITY
 from convoy.dialect.graph import Graph
 from convoy.dialect.ops import Elementwise
 from convoy.dialect.ops.linear import Linear
-from convoy.dialect.schedule import INT8, Schedule
+from convoy.dialect.schedule import INT8, INT16
 from convoy.dialect.side_tables import note
 from convoy.dialect.types import F32, Array, Value, dtype_of
+from convoy.lowering.target import resolve_target
 from convoy.passes.driver import pattern, rewrite
 from convoy.passes.int8.equalize import equalize
 from convoy.passes.int8.insertion import insert_integers
 from convoy.passes.int8.placement import Placement, is_pinned
-from convoy.passes.int8.rounding import Reading, round_layer
+from convoy.passes.int8.rounding import IntegerLayer, Reading, round_layer
 from convoy.quantizer.calibration import Tensors, calibrate, watched_tensors
 from convoy.quantizer.data import Calibration
 from convoy.quantizer.judging import judged_tensors
+from convoy.quantizer.jury import Jury, Mixture
 from convoy.quantizer.mixing import Mixer
 from convoy.quantizer.report import LayerReport, QuantizationReport
 from convoy.quantizer.samples import Samples
@@ -53,7 +55,7 @@ def quantize_graph(
     for each in report.layers:
         note(each.name, each.remark)
     graph.tables.reports.append(report)
-    rewrite(graph, [_forget_int8])
+    rewrite(graph, [_forget_precision])
 
 
 def _quantize_layers(
@@ -62,15 +64,28 @@ def _quantize_layers(
     factors, readings, expected = _calibrated(graph, placement, samples)
     equalize(graph, factors)
     placement = placement.again(graph.main)
-    rounded = dict(enumerate(map(round_layer, placement.layers, readings)))
-    mixer = Mixer(graph, placement, rounded, samples, expected)
-    harmful, errors = mixer.settle(report.max_error)
+    jury = Jury(graph, placement, samples, expected)
+    mixer = Mixer(placement, jury, report.max_error)
+    narrow = {
+        number: round_layer(op, reading, wide=op.schedule.get("precision") == INT16)
+        for number, (op, reading) in enumerate(zip(placement.layers, readings, strict=True))
+    }
+    pinned = {n: each for n, each in narrow.items() if is_pinned(placement.layers[n])}
+
+    def widened() -> Mixture:
+        if not resolve_target(graph.setting("target", "host")).gains_from_int16:
+            return narrow
+        free = (number for number in narrow if number not in pinned)
+        return pinned | {n: round_layer(placement.layers[n], readings[n], wide=True) for n in free}
+
+    chosen = mixer.settle(narrow, widened, pinned)
     layers = [
-        LayerReport(op.name, rounded[number].own_error, _why_left(harmful.get(number)))
+        _layer_report(op.name, narrow[number], chosen.get(number), mixer.harms.get(number))
         for number, op in enumerate(placement.layers)
     ]
-    insert_integers(graph, placement, {n: e for n, e in rounded.items() if n not in harmful})
-    return replace(report, errors=errors, sizes=mixer.least_sizes, layers=[*layers, *report.layers])
+    errors = jury.verdict(chosen).errors
+    insert_integers(graph, placement, chosen)
+    return replace(report, errors=errors, sizes=jury.least_sizes, layers=[*layers, *report.layers])
 
 
 def _calibrated(
@@ -96,8 +111,19 @@ def _calibrated(
     return factors, readings, expected
 
 
-def _why_left(harm: float | None) -> str:
-    return "" if harm is None else f"in int8 it alone would put an error of {harm:.1%} on an output"
+def _layer_report(
+    name: str, narrow: IntegerLayer, chosen: IntegerLayer | None, harm: tuple[str, float] | None
+) -> LayerReport:
+    cause = "the limit leaves no room for less"
+    if harm:
+        cause = "in {} it alone would put an error of {:.1%} on an output".format(*harm)
+    if chosen is None:
+        return LayerReport(name, narrow.own_error, cause)
+    if chosen.precision == INT8:
+        return LayerReport(name, chosen.own_error, "")
+    return LayerReport(
+        name, chosen.own_error, "", "its settings say so" if chosen is narrow else cause
+    )
 
 
 @pattern(Linear)
@@ -112,9 +138,6 @@ def _reopen(op: Linear) -> Value | None:
 
 
 @pattern(Linear)
-def _forget_int8(op: Linear) -> Value | None:
+def _forget_precision(op: Linear) -> Value | None:
     """From here on the types say which layers are integer."""
-    if not is_pinned(op):
-        return None
-    others = {key: value for key, value in op.schedule.items() if key != "precision"}
-    return op.with_(schedule=Schedule(others)).build()
+    return op.with_(schedule=op.schedule.without("precision")).build() if is_pinned(op) else None

@@ -15,12 +15,24 @@ from convoy.dialect.op import producer
 from convoy.dialect.ops import Concat, Elementwise, Nms, Reshape, Slice, Transpose
 from convoy.dialect.types import F64, I32, Array, Value, dtype_of, shape_of, with_extent
 from convoy.passes.int8.placement import selected_values
+from convoy.passes.int8.quantized import is_call
 from convoy.run.agreement import distances
+
+_NMS_SCORES = "scores before NMS"
+_SCORES = 1  # The bit of a part's number that says so.
+_BEST_SCORES = 100
+_TELLING_SCORES = 1e-3, 0.99  # Beyond these a score is as good as 0 or 1, whatever its odds.
+_DEVIATIONS = 2  # A threshold acts on one score, so nearly each must be within the limit.
 
 
 class Judged(NamedTuple):
     name: str
     value: Value
+    is_scores: bool = False
+
+    @property
+    def parts(self) -> Array:
+        return parts_of(self.value) | _SCORES * self.is_scores
 
 
 def judged_tensors(function: Function) -> list[Judged]:
@@ -38,11 +50,12 @@ def judged_tensors(function: Function) -> list[Judged]:
                 continue
             names |= dict.fromkeys(op.operands, names[value])
             if isinstance(op, Nms):
-                names |= {op.boxes: "boxes before NMS", op.scores: "scores before NMS"}
+                names |= {op.boxes: "boxes before NMS", op.scores: _NMS_SCORES}
     counts: Counter[str] = Counter()
-    for at, (name, value) in enumerate(found := found[::-1]):
+    for at, (name, value, _) in enumerate(found := found[::-1]):
         counts[name] += 1
-        found[at] = Judged(name if counts[name] == 1 else f"{name} ({counts[name]})", value)
+        unique = name if counts[name] == 1 else f"{name} ({counts[name]})"
+        found[at] = Judged(unique, value, is_scores=name == _NMS_SCORES)
     return found
 
 
@@ -50,8 +63,10 @@ def parts_of(value: Value) -> Array:
     """For each element, which of the concatenated tensors it came from. The array broadcasts.
 
     A detector's boxes and scores may share an output, and the boxes would drown the scores' error.
+    A part has an odd number if it holds scores, as a sigmoid gives them.
     """
     shape = shape_of(value)
+    whole = np.zeros((1,) * len(shape), I32)
     match op := producer(value):
         case Concat() if not varies(*(shape_of(each)[op.dim] for each in op.inputs)):
             return _joined(op)
@@ -60,21 +75,24 @@ def parts_of(value: Value) -> Array:
         case Transpose():
             return op.evaluate({op.input: parts_of(op.input)})
         case Reshape() | Slice() if (parts := parts_of(op.input)).any():
+            if parts.size == 1:
+                return parts.reshape((1,) * len(shape))
             if not varies(*shape, *shape_of(op.input)):
                 return op.evaluate({op.input: np.broadcast_to(parts, shape_of(op.input))})
             if shape and parts.size == parts.shape[-1] == shape[-1]:
                 return parts.reshape(*[1] * (len(shape) - 1), -1)
         case Elementwise():
-            if len(full := [each for each in op.inputs if shape_of(each) == shape]) == 1:
-                return parts_of(full[0])
-    return np.zeros((1,) * len(shape), I32)
+            full = [each for each in op.inputs if shape_of(each) == shape]
+            parts = parts_of(full[0]) & ~_SCORES if len(full) == 1 else whole
+            return parts | _SCORES * is_call(op.expr, "sigmoid")
+    return whole
 
 
 def _joined(op: Concat) -> Array:
     pieces, count = [], 0
     for each in op.inputs:
         pieces.append(parts_of(each) + count)
-        count = int(pieces[-1].max(initial=count)) + 1
+        count = (int(pieces[-1].max(initial=count)) | _SCORES) + 1
     across = np.broadcast_shapes(*(with_extent(each.shape, op.dim, 1) for each in pieces))
     shapes = (with_extent(across, op.dim, shape_of(each)[op.dim]) for each in op.inputs)
     return np.concatenate([*map(np.broadcast_to, pieces, shapes)], op.dim)
@@ -100,7 +118,23 @@ def relative_error(
     """The norm of the differences over the norm of the expected values, in the worst part.
 
     A part counts as no smaller than its `usual` size: scores on an empty picture are all but zero.
+    The best of any scores are judged by their odds as well.
     """
     errors = _norms([*map(distances, found, expected)], parts)
     sizes = np.maximum(sizes_of(expected, parts), usual)
-    return float((errors / np.where(sizes, sizes, 1)).max())
+    error = float((errors / np.where(sizes, sizes, 1)).max())
+    return max(error, _error_of_odds(found, expected, parts & _SCORES != 0))
+
+
+def _error_of_odds(found: Sequence[Array], expected: Sequence[Array], are_scores: Array) -> float:
+    """How far the logits of each sample's best scores move. A score moves by at most a quarter of
+    that. Unlike a norm, it says much even if the few samples hold few objects."""
+    changes = []
+    for pair in zip(found, expected, strict=True):
+        scores = np.stack([each[np.broadcast_to(are_scores, each.shape)] for each in pair])
+        if not scores.size or scores[1].max() > 1:  # An NMS may be given any numbers.
+            return 0
+        best = np.argpartition(-scores[1], min(_BEST_SCORES, scores.shape[1]) - 1)[:_BEST_SCORES]
+        telling = scores[:, best].astype(F64).clip(*_TELLING_SCORES)
+        changes.append(distances(*np.log(telling / (1 - telling))))
+    return _DEVIATIONS * float(np.sqrt(np.mean(np.square(np.concatenate(changes)))))

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from convoy.dialect.schedule import INT8, INT16
+
 if TYPE_CHECKING:
     from convoy.dialect.graph import Graph
 
@@ -17,14 +19,22 @@ _SHOWN = 5
 class LayerReport(NamedTuple):
     name: str
     error: float | None
-    """What int8 adds to the layer's own result, over that result's size; None if not estimated."""
+    """What rounding adds to the layer's own result, over its size; None if not estimated."""
     why_float: str
     """Empty for an integer layer."""
+    why_int16: str = ""
+    """Empty for a layer in int8 or in float."""
+
+    @property
+    def precision(self) -> str:
+        return "float" if self.why_float else INT16 if self.why_int16 else INT8
 
     @property
     def remark(self) -> str:
         if self.why_float:
             return f"stays in float: {self.why_float}"
+        if self.why_int16:
+            return f"is quantised to int16: {self.why_int16}"
         return f"is quantised, which adds an error of about {self.error:.1%} to its result"
 
 
@@ -58,9 +68,11 @@ class QuantizationReport:
             return "the model has no float convolution or matmul to quantise"
         count = len(self.calibrated)
         judged = "the same" if self.judged == self.calibrated else f"{len(self.judged)} more"
+        wide = sum(bool(each.why_int16) for each in self.layers)
         return (
-            f"{len(self.integer_layers)} of {len(self.layers)} layers are integer; calibrated on "
-            f"{count} sample{'s' * (count > 1)}, judged on {judged}"
+            f"{len(self.integer_layers)} of {len(self.layers)} layers are integer"
+            + f", {wide} of them in int16" * bool(wide)
+            + f"; calibrated on {count} sample{'s' * (count > 1)}, judged on {judged}"
         )
 
     def lines(self) -> list[str]:
@@ -73,6 +85,7 @@ class QuantizationReport:
             "layers that lose most, each of its own result": [
                 f"{each.error:6.1%}  {each.name}" for each in self.lossiest_layers
             ],
+            "in int16": _few([f"{e.name}: {e.why_int16}" for e in self.layers if e.why_int16]),
             "left in float": _few([f"{e.name}: {e.why_float}" for e in self.layers if e.why_float]),
             "skipped": _few(self.skipped),
         }

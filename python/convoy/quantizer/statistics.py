@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convoy.dialect.types import F32, F64, U8, Array
+from convoy.dialect.primitives import QUANTIZE_WIDE, QUANTIZERS
+from convoy.dialect.types import F32, F64, I16, U8, Array
 from convoy.passes.int8.quantized import Quantization
 from convoy.passes.int8.rounding import LARGEST_WEIGHT
 
@@ -18,6 +19,7 @@ _SHRINKS = 2 ** -np.linspace(0, 6, 97)
 # picture. The doubt falls with the root of their number.
 _FEW_PIXELS = 2000
 _BOUND_HITS = 8  # An end that is reached so often is a bound, such as ReLU6's, and needs no room.
+_WIDE_ROOM = 1.5  # Wide integers have steps to spare, so they should hardly ever clip.
 # At a strength of 1 every channel would fill the range, and any new picture would be clipped.
 _STRENGTHS = (0.25, 0.5, 0.75)
 _WIDEST_RATIO = 32
@@ -87,6 +89,12 @@ class Histogram:
         high *= 1 + _doubt(pixels) * (self._counts[-1] < _BOUND_HITS)
         scale = F32.type((high - low) / _STEPS)
         return Quantization(U8, scale, round(-low / float(scale)))
+
+    def wide_quantization(self, pixels: int) -> Quantization:
+        room = _WIDE_ROOM * (1 + _doubt(pixels))
+        ends = (-self._low, self._counts[0]), (self._high, self._counts[-1])
+        reach = max(end * (room if hits < _BOUND_HITS else 1) for end, hits in ends)
+        return Quantization(I16, F32.type(reach / QUANTIZERS[QUANTIZE_WIDE].high), 0)
 
     def _error(self, low: float, high: float) -> float:
         centres = self._low + self._width * np.arange(_BINS)

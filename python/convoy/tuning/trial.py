@@ -23,7 +23,7 @@ from convoy.dialect.graph import Graph
 from convoy.dialect.layout import NHWC, Layout
 from convoy.dialect.op import Op
 from convoy.dialect.schedule import UNSCHEDULED, Schedule
-from convoy.dialect.types import F32, Array, TensorType, Value, highest, lowest
+from convoy.dialect.types import F32, Array, TensorType, Value
 from convoy.lowering.families import register_algorithm
 from convoy.lowering.precision import precision_on
 from convoy.lowering.schedule.algorithm import Algorithm
@@ -130,7 +130,8 @@ class Trial:
         shape = g.batch, g.height, g.width, g.in_channels
         if dtype == F32:
             return rng.random(shape, np.float32)
-        return rng.integers(int(lowest(dtype)), int(highest(dtype)) + 1, shape).astype(dtype)
+        levels = self.workload.input_levels
+        return rng.integers(levels.low, levels.high + 1, shape).astype(dtype)
 
     def _layer(self, image: Value, schedule: Schedule) -> ops.Convolution:
         g = self.workload.geometry

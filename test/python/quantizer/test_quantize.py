@@ -123,8 +123,9 @@ def with_an_outlier():
 def test_only_the_layer_that_hurts_stays_in_float():
     graph, report = quantized(with_an_outlier(), pictures(8), max_error=0.03)
     assert integer_layers(graph) == {"first", "wide", "last"}
+    assert {each.precision for each in report.integer_layers} == {"int8"}
     assert max(report.layers, key=lambda each: each.error).name == "sensitive"
-    assert "sensitive: in int8 it alone would put an error" in str(report)
+    assert "sensitive: in int16 it alone would put an error" in str(report)
     assert error_of(graph, with_an_outlier(), pictures(1, seed=1)[0]) < 0.03
 
 
