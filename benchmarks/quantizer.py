@@ -46,6 +46,10 @@ def session(path):
     return onnxruntime.InferenceSession(path, options)
 
 
+def feeds_in(folder, exact):
+    return [{exact.get_inputs()[0].name: np.load(path)} for path in sorted(folder.glob("*.npy"))]
+
+
 def cosine_loss(found, expected):
     a, b = (each.astype(np.float64).ravel() for each in (found, expected))
     return 1 - a @ b / np.linalg.norm(a) / np.linalg.norm(b)
@@ -63,10 +67,7 @@ def main():
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
     exact = session(arguments.model)
-    samples, judged = (
-        [{exact.get_inputs()[0].name: np.load(path)} for path in sorted(folder.glob("*.npy"))]
-        for folder in (arguments.calibration, arguments.judged)
-    )
+    samples, judged = feeds_in(arguments.calibration, exact), feeds_in(arguments.judged, exact)
     start = time.perf_counter()
     ours = convoy.compile(arguments.model, precision="int8", calibration=samples, threads=1)
     print(f"{ours.quantization}\nquantised and compiled in {time.perf_counter() - start:.0f} s")

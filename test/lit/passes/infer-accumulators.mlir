@@ -60,3 +60,28 @@ func.func @unsafe_override(%arg0: tensor<1x2x4x4xui8>) -> (tensor<1x1x4x4xi32>) 
   %1 = "convoy.conv"(%arg0, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>, schedule = {accumulator = "i16"}} : (tensor<1x2x4x4xui8>, tensor<1x2x1x1xi8>) -> tensor<1x1x4x4xi32>
   return %1 : tensor<1x1x4x4xi32>
 }
+
+// -----
+
+// 4096 * 4 * 32767 fits 32 bits, and moving the numbers keeps the proof.
+// CHECK-LABEL: @thirteen_bits(
+// CHECK: schedule = {accumulator = "i32", input_bits = 13 : i64}
+func.func @thirteen_bits(%arg0: tensor<1x4x4x4xf32>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.elementwise"(%arg0) {expr = "quantize_i13(x0, 0.5, 0.0)"} : (tensor<1x4x4x4xf32>) -> tensor<1x4x4x4xi16>
+  %1 = "convoy.transpose"(%0) {permutation = array<i64: 0, 2, 1, 3>} : (tensor<1x4x4x4xi16>) -> tensor<1x4x4x4xi16>
+  %2 = "convoy.constant"() {value = dense<32767> : tensor<1x4x1x1xi16>} : () -> tensor<1x4x1x1xi16>
+  %3 = "convoy.conv"(%1, %2) : (tensor<1x4x4x4xi16>, tensor<1x4x1x1xi16>) -> tensor<1x1x4x4xi32>
+  return %3 : tensor<1x1x4x4xi32>
+}
+
+// -----
+
+// A claim that nothing proves is dropped.
+// CHECK-LABEL: @any_int16(
+// CHECK-NOT: schedule
+// CHECK: return
+func.func @any_int16(%arg0: tensor<1x4x4x4xi16>) -> (tensor<1x1x4x4xi32>) {
+  %0 = "convoy.constant"() {value = dense<32767> : tensor<1x4x1x1xi16>} : () -> tensor<1x4x1x1xi16>
+  %1 = "convoy.conv"(%arg0, %0) {schedule = {input_bits = 13}} : (tensor<1x4x4x4xi16>, tensor<1x4x1x1xi16>) -> tensor<1x1x4x4xi32>
+  return %1 : tensor<1x1x4x4xi32>
+}

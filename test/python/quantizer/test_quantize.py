@@ -21,6 +21,7 @@ from support.calibrated import (
     pictures,
     quantized,
     residual_classifier,
+    with_an_outlier,
     yolov8,
 )
 from support.onnx_models import run_onnxruntime
@@ -110,19 +111,9 @@ def test_a_detector_keeps_its_scores_and_only_its_decoding_stays_in_float():
     assert report.errors["output_0"] > 1.5 * error(found, expected)
 
 
-def with_an_outlier():
-    """One channel of what `sensitive` reads is huge, and it needs only the others."""
-    net = FloatNet()
-    x = net.Relu(net.conv(net.input("x", (1, 3, 16, 16)), 3, 8, name="first"))
-    x = net.conv(x, 8, 8, 1, gains=[300] + [1] * 7, name="wide")
-    weight = net.random(8, 8, 1, 1) * (np.arange(8) > 0).reshape(8, 1, 1)
-    x = net.Relu(net.Conv(x, weight, name="sensitive"))
-    return net.model(net.conv(x, 8, 8, 1, name="last"))
-
-
 def test_only_the_layer_that_hurts_stays_in_float():
     graph, report = quantized(with_an_outlier(), pictures(8), max_error=0.03)
-    assert integer_layers(graph) == {"first", "wide", "last"}
+    assert integer_layers(graph) == {"first", "outlier", "last"}
     assert {each.precision for each in report.integer_layers} == {"int8"}
     assert max(report.layers, key=lambda each: each.error).name == "sensitive"
     assert "sensitive: in int16 it alone would put an error" in str(report)
@@ -130,7 +121,7 @@ def test_only_the_layer_that_hurts_stays_in_float():
 
 
 def test_settings_override_the_choice_either_way():
-    config = {"sensitive": {"precision": "int8"}, "[fwl]*": {"precision": "f32"}}
+    config = {"sensitive": {"precision": "int8"}, "[fol]*": {"precision": "f32"}}
     graph, report = quantized(with_an_outlier(), pictures(8), max_error=0.03, config=config)
     assert integer_layers(graph) == {"sensitive"}
     assert "(over the limit)" in str(report)
@@ -235,6 +226,8 @@ def changed(value):
             "'stem'.* needs calibration",
         ),
         ({"precision": "f32"}, "calibration is for precision int8"),
+        ({"precision": "int16"}, "'int16' is for single layers"),
+        ({"config": {"stem": {"input_bits": 4}}}, "'input_bits' is not the name of a setting"),
         ({"max_error": 0}, "max_error must be a positive share"),
         ({"calibration": 5}, "must be a folder or an iterable of feeds"),
         ({"calibration": []}, "holds no feeds"),

@@ -38,6 +38,16 @@ def residual_classifier(declared=None):
     return net.model(net.Gemm(x, net.random(8, 5), name="head"))
 
 
+def with_an_outlier(gain=300):
+    """One channel of what `sensitive` reads is huge, and it needs only the others."""
+    net = FloatNet()
+    x = net.Relu(net.conv(net.input("x", (1, 3, 16, 16)), 3, 8, name="first"))
+    x = net.conv(x, 8, 8, 1, gains=[gain] + [1] * 7, name="outlier")
+    weight = net.random(8, 8, 1, 1) * (np.arange(8) > 0).reshape(8, 1, 1)
+    x = net.Relu(net.Conv(x, weight, name="sensitive"))
+    return net.model(net.conv(x, 8, 8, 1, name="last"))
+
+
 def yolov8(size=32, classes=3):
     """A split block with a concat, distances as expectations over bins, and one shared output."""
     net, cells = FloatNet(), (size // 4) ** 2
