@@ -1,6 +1,6 @@
 """What quantising does to a YOLOv8-shaped detector: to each picture's best score, and to its time.
 
-python -m benchmarks.quantized_detector yolo.onnx CALIBRATION_FOLDER JUDGED_FOLDER --max-error 0.1 10
+python -m benchmarks.quantized_detector yolo.onnx CALIBRATION_FOLDER JUDGED_FOLDER
 
 The folders hold .npy files of the model's one input. Its output has 4 rows of boxes, then scores.
 """

@@ -43,7 +43,10 @@ def tabulate(op: Elementwise) -> Value | None:
     if not _reads_one_byte(op.inputs) or dtype_of(op.result) not in BYTES or _is_cheap(op.expr):
         return None
     source = op.inputs[0]
-    table = evaluate(op.expr, [np.arange(256, dtype=U8).view(dtype_of(source))])
+    every_byte = np.arange(256, dtype=U8).view(dtype_of(source))
+    table = evaluate(op.expr, [every_byte])
+    if table.dtype == every_byte.dtype and (table == every_byte).all():
+        return source  # As where a frame's pixels are normalised, and then quantised again.
     indices = elementwise("to_i32(to_u8(x0))", source)
     note(op.name, "became a table of 256 entries")
     return Gather(constant(table, f"{op.name}/table"), indices, 0).build()
