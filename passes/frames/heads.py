@@ -9,9 +9,11 @@ from convoy.dialect.composites import reshape, slice_axis, transpose, with_rank
 from convoy.dialect.errors import ConvoyError
 from convoy.dialect.extent import varies
 from convoy.dialect.function import Port
-from convoy.dialect.ops import elementwise
+from convoy.dialect.op import producer
+from convoy.dialect.ops import Concat, Elementwise, elementwise
 from convoy.dialect.types import F32, Value, shape_of
 from convoy.passes.frames.options import Head
+from convoy.passes.int8.quantized import is_call
 
 _SWAP = (0, 2, 1)
 _PIXELS_A_BOX = 64  # At most, since the finest level of a YOLO has a stride of 8.
@@ -61,10 +63,32 @@ def _of_yolo(port: Port, head: str, usual_count: float) -> Candidates:
             f"output {port.name!r} is {list(port.type.shape)}, but a {head} head is "
             f"[images, {expected}]" + f"; is it a {other} head?" * (numbers >= usual_count)
         )
+    if further := _numbers_after_scores(port.value, 1 + has_objectness):
+        raise ConvoyError(
+            f"output {port.name!r} has {further} more for each box after its scores, as the heads "
+            "for poses, masks and rotated boxes have, and those are not supported"
+        )
     scores = slice_axis(table, 1, first, numbers - first)
     if has_objectness:
         scores = elementwise("mul(x0, x1)", scores, slice_axis(table, 1, 4, 1))
     return Candidates(slice_axis(table, 1, 0, 4), scores)
+
+
+def _numbers_after_scores(table: Value, axis: int) -> int:
+    """What a concatenation holds after its last sigmoid. It would be read as classes."""
+    before = after = 0
+    for part in _joined(table, axis):
+        after += shape_of(part)[axis]
+        if (op := producer(part, Elementwise)) and is_call(op.expr, "sigmoid"):
+            before, after = before + after, 0
+    return after if before > 4 else 0  # A box may come from a sigmoid too.
+
+
+def _joined(table: Value, axis: int) -> list[Value]:
+    op = producer(table, Concat)
+    if not op or op.dim != axis:
+        return [table]
+    return [part for each in op.inputs for part in _joined(each, axis)]
 
 
 def _of_pair(box_port: Port, score_port: Port) -> Candidates:

@@ -125,6 +125,16 @@ def test_more_classes_than_boxes():
     assert_close(found.values(), opencv_nms(corners, scores))
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_keypoints_after_the_scores_are_not_taken_for_classes(nested):
+    net = Net()
+    boxes, logits, points = (net.input(f"x{n}", (1, n, BOXES)) for n in (4, 2, 6))
+    parts = [net.Sigmoid(boxes), net.Sigmoid(logits)]
+    parts = [net.Concat(*parts, axis=1)] if nested else parts
+    with pytest.raises(ConvoyError, match="'pose_0' has 6 more for each box after its scores"):
+        decoded(net.model(net.Concat(*parts, points, axis=1, name="pose")))
+
+
 def test_a_head_on_its_own():
     net, (corners, scores) = Net(), candidates()
     net.input("boxes", corners)

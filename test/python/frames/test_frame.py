@@ -103,6 +103,18 @@ def test_normalisation_folds_where_that_is_exact(pad, mean, left):
     assert_close(found.values(), run_onnxruntime(model, {"x": x}), 1e-5)
 
 
+@pytest.mark.parametrize(("scale", "is_the_same"), [(1 / 255, True), (1 / 200, False)])
+def test_a_quantised_model_reads_the_frames_own_bytes_if_its_scale_allows(scale, is_the_same):
+    net, parameters = Net(), (np.float32(scale), np.uint8(0))
+    rounded = net.QuantizeLinear(net.input("x", (1, 9, 9, 3)), *parameters)
+    model, frame = net.model(net.DequantizeLinear(rounded, *parameters), rounded), Frame(9, 9)
+    text = api.optimized_graph(model, Options(frame=frame)).text()
+    assert ("convoy.gather" not in text and "quantize_u8" not in text) == is_the_same
+    data = noise_frame(frame)
+    expected = run_onnxruntime(model, {"x": data[None] / np.float32(255)})
+    assert_close([interpreted(model, frame, data)], expected[:1])
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_whole_ratio_gathers_nothing(format):
     options = Options(frame=Frame(1280, 720, format))
