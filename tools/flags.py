@@ -152,7 +152,7 @@ def add_compile_flags(parser: argparse.ArgumentParser, *, max_size: bool = True)
         "--max-error",
         metavar="SHARE",
         type=positive_number,
-        help="for int8: leave layers in float until each output's error is within this "
+        help="for int8: give layers more bits until each output's error is within this "
         f"(default: {DEFAULT_MAX_ERROR})",
     )
     add(

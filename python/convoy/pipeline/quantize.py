@@ -18,8 +18,9 @@ def quantize(
 ) -> None:
     """Make float convolutions and matmuls int8, with scales from the samples in `calibration`.
 
-    Layers stay in float until each output's error, on samples that are held out, is within
-    `max_error`. The samples are in `io_layout`. Run it after fold-batchnorm, before convert-layout.
+    Layers become int16, or else stay in float, until each output's error on samples that are held
+    out is within `max_error`. The samples are in `io_layout`. Run it after fold-batchnorm, before
+    convert-layout.
     """
     from convoy.quantizer.driver import quantize_graph  # Most compiles need none of it.
 
