@@ -142,6 +142,8 @@ QUANTIZERS = {
     **{quantize_name(dtype): Levels.of(dtype) for dtype in (I8, U8, I16, U16)},
     QUANTIZE_WIDE: Levels.of(I16, WIDE_BITS),
 }
+LAYER_QUANTIZERS = {I8: quantize_name(I8), U8: quantize_name(U8), I16: QUANTIZE_WIDE}
+"""Those that lead to integer layers, by their type. A whole int16 would overflow the sums."""
 
 
 def _quantize_to(levels: Levels) -> str:

@@ -17,11 +17,10 @@ from convoy.dialect.graph import Graph
 from convoy.dialect.op import MAX_RUN, Op
 from convoy.dialect.ops import Elementwise, Fusable, constant, constant_value
 from convoy.dialect.primitives import (
-    QUANTIZE_WIDE,
+    LAYER_QUANTIZERS,
     QUANTIZERS,
     Levels,
     cast_name,
-    quantize_name,
     result_dtype,
 )
 from convoy.dialect.types import (
@@ -38,7 +37,6 @@ from convoy.dialect.types import (
     dtype_of,
 )
 
-_RESTATED = (quantize_name(I8), quantize_name(U8), QUANTIZE_WIDE)
 _MAX_ERROR = 2.0**-9
 """In steps of the result, for any integers at all. Typical ones are off by far less."""
 _RARE_TIES = 2**12  # Factors with more digits than this give a tie too seldom to test for one.
@@ -113,7 +111,9 @@ class _Restater:
         if not isinstance(expr, Call):
             return expr
         match expr := Call(expr.function, tuple(map(self._cheaper, expr.arguments))):
-            case Call(function, (real, Const(scale), Const(zero))) if function in _RESTATED:
+            case Call(function, (real, Const(scale), Const(zero))) if (
+                function in LAYER_QUANTIZERS.values()
+            ):
                 levels, found = QUANTIZERS[function], self._sum(real)
                 is_sound = scale > 0 and levels.low <= zero <= levels.high and zero % 1 == 0
                 steps = found.times(1 / _number(scale)) if found and is_sound else None

@@ -10,14 +10,12 @@ import numpy as np
 from convoy.dialect.expr import Arg, Call, Const, Expr, call
 from convoy.dialect.op import Op, producer
 from convoy.dialect.ops import Elementwise, Fusable, LayoutTransform
-from convoy.dialect.primitives import QUANTIZE_WIDE, QUANTIZERS, Levels, quantize_name
+from convoy.dialect.primitives import LAYER_QUANTIZERS, QUANTIZE_WIDE, QUANTIZERS, Levels
 from convoy.dialect.types import I8, I16, U8, DType, Value, dtype_of, shape_of
+from convoy.passes.formula import Formula
 from convoy.passes.int8.selection import sources_of
 
 BYTES = (I8, U8)
-_FUNCTIONS = {I8: quantize_name(I8), U8: quantize_name(U8), I16: QUANTIZE_WIDE}
-FOLDED_QUANTIZERS = frozenset(_FUNCTIONS.values())
-"""Those that lead to integer layers. A whole int16 would overflow their sums."""
 
 
 @dataclass(frozen=True)
@@ -37,24 +35,24 @@ class Quantization:
 
     @property
     def levels(self) -> Levels:
-        return QUANTIZERS[_FUNCTIONS[self.dtype]]
+        return QUANTIZERS[LAYER_QUANTIZERS[self.dtype]]
 
     def quantize(self, x: Expr) -> Expr:
-        return call(_FUNCTIONS[self.dtype], x, self.scale, float(self.zero_point))
+        return call(LAYER_QUANTIZERS[self.dtype], x, self.scale, float(self.zero_point))
 
     def dequantize(self, q: Expr) -> Expr:
         return call("dequantize", q, self.scale, float(self.zero_point))
 
     def round(self, steps: Expr) -> Expr:
         """Quantise a number that is already in units of the scale."""
-        return call(_FUNCTIONS[self.dtype], steps, 1.0, float(self.zero_point))
+        return call(LAYER_QUANTIZERS[self.dtype], steps, 1.0, float(self.zero_point))
 
 
 def quantization(expr: Expr, dtype: DType) -> Quantization | None:
     """The parameters of a call of `quantize` or `dequantize`, if they are sound literals."""
     match expr:
-        case Call(_, (_, Const(scale), Const(zero))) if dtype in _FUNCTIONS:
-            levels = QUANTIZERS[_FUNCTIONS[dtype]]
+        case Call(_, (_, Const(scale), Const(zero))) if dtype in LAYER_QUANTIZERS:
+            levels = QUANTIZERS[LAYER_QUANTIZERS[dtype]]
             sound = levels.low <= zero <= levels.high and zero == math.floor(zero)
             if sound and 1e-30 < scale < 1e30:
                 return Quantization(dtype, np.float32(scale), int(zero))
@@ -65,12 +63,6 @@ def is_call(expr: Expr, *functions: str) -> bool:
     return isinstance(expr, Call) and expr.function in functions
 
 
-def _ends_wide(op: Op | None) -> bool:
-    if isinstance(op, Elementwise):
-        return is_call(op.expr, QUANTIZE_WIDE)
-    return isinstance(op, Fusable) and is_call(op.epilogue, QUANTIZE_WIDE)
-
-
 def is_wide(value: Value) -> bool:
     """Whether it is proved to hold only wide integers, and not any int16."""
     if dtype_of(value) != I16:
@@ -78,7 +70,7 @@ def is_wide(value: Value) -> bool:
     pending, seen = [value], {value}
     while pending:
         op = producer(pending.pop())
-        if _ends_wide(op):
+        if isinstance(op, Elementwise | Fusable) and is_call(Formula.of(op).expr, QUANTIZE_WIDE):
             continue
         if not (sources := (op.input,) if isinstance(op, LayoutTransform) else sources_of(op)):
             return False
@@ -93,7 +85,7 @@ def is_quantized(value: Value) -> bool:
 
 def as_quantize(op: Op | None) -> tuple[Value, Quantization] | None:
     """The float operand and the parameters, if `op` does nothing but quantise it per tensor."""
-    if isinstance(op, Elementwise) and is_call(op.expr, *FOLDED_QUANTIZERS):
+    if isinstance(op, Elementwise) and is_call(op.expr, *LAYER_QUANTIZERS.values()):
         return _operand_and_parameters(op, dtype_of(op.result))
     return None
 

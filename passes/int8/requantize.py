@@ -6,11 +6,11 @@ import numpy as np
 
 from convoy.dialect.expr import Arg, Call, Const, Expr, call
 from convoy.dialect.ops import Elementwise, Fusable, constant, constant_value
-from convoy.dialect.primitives import QUANTIZERS, evaluate
+from convoy.dialect.primitives import LAYER_QUANTIZERS, QUANTIZERS, evaluate
 from convoy.dialect.types import F32, Value, shape_of
 from convoy.passes.driver import pattern
 from convoy.passes.formula import Formula
-from convoy.passes.int8.quantized import FOLDED_QUANTIZERS, Quantization, quantization
+from convoy.passes.int8.quantized import Quantization, quantization
 
 
 def _without_idle_clamp(expr: Expr, output: Quantization) -> Expr:
@@ -73,7 +73,7 @@ class _Division:
 
 def _rescaled(formula: Formula) -> Formula | None:
     expr = formula.expr
-    if not isinstance(expr, Call) or expr.function not in FOLDED_QUANTIZERS:
+    if not isinstance(expr, Call) or expr.function not in LAYER_QUANTIZERS.values():
         return None
     if not (output := quantization(expr, QUANTIZERS[expr.function].dtype)):
         return None
@@ -98,7 +98,7 @@ def multiply_by_reciprocal(op: Fusable) -> Value | None:
     """After an activation such as SiLU. It moves ties, so it is only for scales of our choosing."""
     match op.epilogue:
         case Call(function, (real, Const(scale), zero)) if (
-            function in FOLDED_QUANTIZERS and scale != 1
+            function in LAYER_QUANTIZERS.values() and scale != 1
         ):
             steps = call("mul", real, np.float32(1 / scale))
             return op.with_(epilogue=call(function, steps, 1.0, zero)).build()

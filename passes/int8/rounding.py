@@ -17,7 +17,7 @@ from convoy.passes.weights import grouped_weight
 
 LARGEST_WEIGHT = 127
 _LARGEST_BIAS = 2**23  # In steps of the sum. Float registers still hold that exactly.
-# A wide layer's weights get as many bits as its sums leave. These limits keep it the quick kernels.
+# A wide layer's weights get as many bits as its sums leave. The quick kernels need these limits.
 _LARGEST_WIDE_WEIGHT = 2047
 _LARGEST_WIDE_SUM = 2**29 - 1  # Winograd needs two spare bits. The bias may be as large again.
 _LARGEST_DEPTHWISE_SUM = 2**24 - 1  # It is held in a float register.

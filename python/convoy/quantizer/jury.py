@@ -80,7 +80,7 @@ class Jury:
         with self._graph.clone() as copy:
             placement = self._placement.again(copy.main)
             expose(copy, [each.value for each in judged_tensors(copy.main)])
-            insert_integers(copy, placement, dict(sorted(mixture.items())), switched=switched)
+            insert_integers(copy, placement, mixture, switched=switched)
         return Trial(copy)
 
     def _run(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from convoy.common.progress import counted
 from convoy.dialect.extent import typical
@@ -59,15 +59,15 @@ class Mixer:
             self.harms |= {number: (coarse[number].precision, harm) for number in group}
         groups.sort(key=self._gain, reverse=True)
 
-        def layers_of(chosen: Sequence[list[int]]) -> list[int]:
-            return [*itertools.chain(*chosen)]
+        def left_coarse(count: int) -> list[int]:
+            return [*itertools.chain(*groups[count:])]
 
         def seems_enough(count: int) -> bool:
-            return math.hypot(floor, error_with(layers_of(groups[count:]), None)) <= self._max_error
+            return math.hypot(floor, error_with(left_coarse(count), None)) <= self._max_error
 
         count = bisect.bisect_left(range(len(groups)), True, lo=1, key=seems_enough)
         while count < len(groups):  # That was an estimate, so the real model has the last word.
-            mixture = {**fine, **{number: coarse[number] for number in layers_of(groups[count:])}}
+            mixture = {**fine, **{number: coarse[number] for number in left_coarse(count)}}
             if self._is_within(mixture):
                 return mixture
             count += 1 + count // 8

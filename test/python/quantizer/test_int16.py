@@ -10,23 +10,16 @@ import pytest
 import convoy
 from convoy.check.reference import numpy_outputs
 from convoy.devices import open_device
-from convoy.dialect.ops.linear import Linear
-from convoy.dialect.types import F32, I16, U8, dtype_of
+from convoy.dialect.types import F32, I16, U8
 from convoy.importers import import_model, storage
 from convoy.tuning import search
-from support.calibrated import FloatNet, error, pictures, quantized, with_an_outlier
+from support.calibrated import FloatNet, error, input_types, pictures, quantized, with_an_outlier
 from support.emulation import needs_qemu
 from support.onnx_models import run_onnxruntime
-from support.passes import ops_of
 
 SHAPE = 1, 3, 12, 12
 ALL_WIDE = {"*": {"precision": "int16"}}
 VERSION_1 = Path(__file__).parent / "saved_v1"
-
-
-def input_types(graph):
-    with graph:
-        return {op.name: dtype_of(op.input) for op in ops_of(graph, Linear)}
 
 
 def test_int16_comes_before_float_and_only_where_it_is_needed():

@@ -8,6 +8,7 @@ from convoy.dialect.types import F32, dtype_of
 from convoy.options import Options
 from convoy.quantizer.report import report_of
 from support.onnx_models import Net
+from support.passes import ops_of
 
 
 def pictures(count, shape=(1, 3, 16, 16), seed=0):
@@ -73,10 +74,13 @@ def quantized(model, calibration, **options):
     return graph, report_of(graph)
 
 
-def integer_layers(graph):
+def input_types(graph):
     with graph:
-        layers = [op for op in graph.main.ops() if isinstance(op, Linear)]
-        return {op.name for op in layers if dtype_of(op.input) != F32}
+        return {op.name: dtype_of(op.input) for op in ops_of(graph, Linear)}
+
+
+def integer_layers(graph):
+    return {name for name, dtype in input_types(graph).items() if dtype != F32}
 
 
 def error(found, expected):
